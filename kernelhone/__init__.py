@@ -1,0 +1,1 @@
+"""Turns a PyTorch module into a faster, checked CUDA or Triton kernel."""

@@ -1,0 +1,114 @@
+"""What the harness found out about one candidate."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from kernelhone.records.task import Language, Sizes
+
+
+class Verdict(StrEnum):
+    CORRECT = "correct"
+    INCORRECT = "incorrect"
+    REJECTED = "rejected"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    TIMEOUT = "timeout"
+    UNCHECKED = "unchecked"
+
+
+class KernelReport(Struct, frozen=True):
+    """The compiler's account of one kernel, for the target GPU."""
+
+    name: str
+    language: Language
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+
+
+class Checked(Struct, frozen=True):
+    """The input variants that were tried at one set of sizes."""
+
+    sizes: Sizes
+    shapes: list[list[int]]
+    variants: list[str]
+
+
+class Interval(Struct, frozen=True):
+    """A median with its 95% confidence interval."""
+
+    median: float
+    low: float
+    high: float
+
+
+class Measurement(Struct, frozen=True, kw_only=True):
+    """Times on real hardware at one set of sizes. Baselines are `eager`, `compile` and `eager_tf32`."""
+
+    sizes: Sizes
+    ms: Interval
+    baseline_ms: dict[str, Interval]
+    speedups: dict[str, Interval]
+    peak_bytes: int
+    roofline_share: float | None = None
+    busy: bool = False
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A roofline estimate for the target GPU at the task's sizes. It ranks attempts; it is no measurement."""
+
+    ms: float
+    eager_ms: float
+    floor_ms: float
+    bytes_moved: int
+    launches: int
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    reason: str
+    device: str
+    target: str
+    speedup: float | None = None  # against eager; the geometric mean where several sizes are measured
+    kernels: list[KernelReport] = []
+    checked: list[Checked] = []
+    declined: list[str] = []
+    notes: list[str] = []
+    measurements: list[Measurement] = []
+    estimate: Estimate | None = None
+    seed: int = 0
+    seconds: float = 0.0
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict is Verdict.CORRECT
+
+    @property
+    def score(self) -> float:
+        """Higher is better. Measured on a GPU, estimated without one, and 0 unless correct."""
+        if self.speedup is not None:
+            return self.speedup
+        return self.estimate.eager_ms / self.estimate.ms if self.correct and self.estimate else 0.0
+
+    @property
+    def noise(self) -> float:
+        """The relative half-width of the score's confidence interval."""
+        spans = [each.speedups["eager"] for each in self.measurements]
+        return max(((span.high - span.low) / span.median / 2 for span in spans), default=0.0)
+
+    def beats(self, other: "Evaluation | None") -> bool:
+        """Whether this is correct, and better than `other` by more than the noise of both."""
+        if other is None or not other.correct:
+            return self.correct
+        return self.correct and self.score * (1 - self.noise) > other.score * (1 + other.noise)
+
+
+class Tuned(Struct, frozen=True):
+    """The winner of a sweep over a candidate's `TUNE` table, verified in full."""
+
+    source: str
+    constants: dict[str, int | float | bool | str]
+    evaluation: Evaluation
+    tried: int
+    dropped: int

@@ -1,0 +1,76 @@
+"""A task, and the machine that it is checked on."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+Sizes = dict[str, int]
+
+
+class Language(StrEnum):
+    TRITON = "triton"
+    CUDA = "cuda"
+
+
+class Precision(StrEnum):
+    DEFAULT = "default"  # PyTorch's own: TF32 in convolutions, not in matmuls
+    TF32 = "tf32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    """Datasheet facts. Rates are dense, in bytes or operations each second."""
+
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    memory_bytes: int
+    l2_bytes: int
+    shared_bytes: int  # the most that one block may opt in to
+    bandwidth: float
+    fp32_flops: float
+    tf32_flops: float
+    half_flops: float
+
+    @property
+    def arch(self) -> int:
+        return self.capability[0] * 10 + self.capability[1]
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    device: str  # "cpu", or the GPU's name
+    target: Gpu
+    versions: dict[str, str]
+    confinement: list[str]  # what is in force
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.device != "cpu"
+
+
+class OperationCost(Struct, frozen=True, kw_only=True):
+    """All calls of one ATen operation in the reference. `measured_ms` needs a GPU."""
+
+    name: str
+    calls: int
+    bytes_moved: int
+    flops: int
+    estimated_ms: float
+    measured_ms: float | None = None
+
+
+class TaskInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    path: str
+    source: str
+    imported: dict[str, str]  # the project's own files that the task imports, by relative path
+    version: str  # a hash of the above sources and of the sizes
+    sizes: Sizes
+    varied: list[Sizes]  # every size that one candidate must accept, `sizes` among them
+    inputs: list[str]  # such as "float32[4096, 512]"
+    outputs: list[str]
+    precision: Precision
+    floor_ms: float  # the roofline floor on the target, an estimate
+    operations: list[OperationCost]
+    unusable: str | None = None  # the audit's finding
