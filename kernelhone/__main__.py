@@ -1,0 +1,3 @@
+from kernelhone.cli import main
+
+main()

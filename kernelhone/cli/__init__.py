@@ -1,0 +1,25 @@
+"""The command line. Each command imports its heavy parts when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from kernelhone.cli.output import error
+from kernelhone.errors import KernelhoneError
+
+app = typer.Typer(
+    help="Turn a PyTorch module into a faster, checked CUDA or Triton kernel.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    """Run a command. Typer turns Ctrl-C into status 130, and keeps quiet about a closed pipe."""
+    try:
+        app(prog_name="kernelhone")
+    except KernelhoneError as problem:
+        error(str(problem))
+        sys.exit(problem.exit_status)

@@ -1,0 +1,102 @@
+"""Options that several commands share. One left at None falls back to the environment and kernelhone.toml."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kernelhone.errors import UsageError
+from kernelhone.records.task import Precision, Sizes
+
+_HARNESS = "Checking and timing"
+
+TaskArgument = Annotated[
+    str,
+    Argument(metavar="TASK", help="A task file in KernelBench's format, or a built-in name such as softmax."),
+]
+JsonOption = Annotated[bool, Option("--json", help="Print only JSON Lines on stdout.")]
+DbOption = Annotated[
+    str | None, Option("--db", metavar="PATH", help="The results database.", show_default="results.db")
+]
+GpuOption = Annotated[
+    str | None,
+    Option(
+        "--gpu",
+        metavar="NAME",
+        help="The GPU to compile for where there is none.",
+        show_default="H100",
+        rich_help_panel=_HARNESS,
+    ),
+]
+PrecisionOption = Annotated[
+    Precision | None,
+    Option(
+        "--precision",
+        help="The precision of both the reference and the kernel.",
+        show_default="PyTorch's own",
+        rich_help_panel=_HARNESS,
+    ),
+]
+TimeoutOption = Annotated[
+    float | None,
+    Option(
+        "--timeout",
+        metavar="SECONDS",
+        help="The limit on each compilation or call of a candidate.",
+        show_default="60",
+        rich_help_panel=_HARNESS,
+    ),
+]
+UnconfinedOption = Annotated[
+    bool | None,
+    Option(
+        "--unconfined", help="Run candidates even where they cannot be confined.", rich_help_panel=_HARNESS
+    ),
+]
+SeedOption = Annotated[
+    int | None,
+    Option(
+        "--seed", metavar="N", help="Fix the test inputs and the search's choices.", rich_help_panel=_HARNESS
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=N", help="Override one of the task's sizes.", rich_help_panel=_HARNESS),
+]
+VaryOption = Annotated[
+    list[str] | None,
+    Option(
+        "--vary",
+        metavar="NAME=N,N",
+        help="Ask for one kernel that takes all these sizes.",
+        rich_help_panel=_HARNESS,
+    ),
+]
+
+
+def parse_set(items: list[str] | None) -> Sizes:
+    example = "--set rows=1024"
+    return {name: _size(value, example) for name, value in pairs(items, example)}
+
+
+def parse_vary(items: list[str] | None) -> dict[str, list[int]]:
+    example = "--vary rows=1,777,4096"
+    return {
+        name: [_size(each, example) for each in value.split(",")] for name, value in pairs(items, example)
+    }
+
+
+def pairs(items: list[str] | None, example: str) -> Iterator[tuple[str, str]]:
+    """Split each `name=value` of a repeated option."""
+    for item in items or []:
+        name, equals, value = item.partition("=")
+        if not (name.strip() and equals):
+            raise UsageError(f"{item!r} is not a name and a value. Write it like {example}.")
+        yield name.strip(), value
+
+
+def _size(text: str, example: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise UsageError(f"{text!r} is not a whole number. Write it like {example}.") from None
