@@ -26,7 +26,7 @@ class Terminal(Console):
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
         for text, style, control in super().render(renderable, options):
-            yield Segment(text if control else _UNPRINTABLE.sub("\ufffd", text), style, control)
+            yield Segment(text if control else _UNPRINTABLE.sub("", text), style, control)
 
 
 out = Terminal()

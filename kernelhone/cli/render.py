@@ -119,4 +119,5 @@ def _checked(checked: Checked) -> str:
 
 def _kernel(kernel: KernelReport, target: str) -> str:
     spills = f"{kernel.spill_bytes:,} B spilled" if kernel.spill_bytes else "no spills"
-    return f"{kernel.name} for {target}: {kernel.registers} registers, {spills}, {kernel.shared_bytes:,} B shared"
+    shared = f"{kernel.shared_bytes:,} B shared"
+    return f"{kernel.name} for {target}: {kernel.registers} registers, {spills}, {shared}"
