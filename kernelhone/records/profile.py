@@ -1,0 +1,83 @@
+"""Where a correct candidate's time goes. Shares and rates are fractions from 0 to 1."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Source(StrEnum):
+    NCU = "Nsight Compute"
+    TORCH = "torch.profiler"
+    ESTIMATE = "estimate"  # nothing ran on a GPU
+
+
+class Bound(StrEnum):
+    MEMORY = "memory"
+    COMPUTE = "compute"
+    LATENCY = "latency"
+    LAUNCH = "launch"
+
+
+class Occupancy(Struct, frozen=True, kw_only=True):
+    """The share of a multiprocessor's warps that a kernel can keep resident, and that it did."""
+
+    theoretical: float
+    limiter: str | None  # None at full occupancy
+    block: int | None = None  # threads; None where the launch was not seen and the best size is assumed
+    achieved: float | None = None
+
+
+class Stall(Struct, frozen=True):
+    """A source line, or an instruction, at which warps waited."""
+
+    reason: str
+    share: float  # of the kernel's samples
+    where: str
+
+
+class Finding(Struct, frozen=True):
+    """What one of NVIDIA's rules says about a kernel."""
+
+    rule: str
+    text: str
+    gain: float | None = None  # the share of the time that NVIDIA estimates can be saved
+
+
+class KernelProfile(Struct, frozen=True, kw_only=True):
+    """One kernel in one call. `ms` sums its launches; the rest describes the longest."""
+
+    name: str
+    launches: int | None = None
+    ms: float | None = None  # under a profiler, so never a score
+    bound: Bound | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spill_bytes: int | None = None
+    occupancy: Occupancy | None = None
+    metrics: dict[str, float] = {}  # by Nsight Compute's names, in its base units
+    stalls: list[Stall] = []
+    findings: list[Finding] = []
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """`ms` and `roofline_share` come from the evaluation: measured, or estimated if `source` says so."""
+
+    source: Source
+    target: str
+    ms: float | None = None
+    roofline_share: float | None = None
+    bound: Bound | None = None
+    kernels: list[KernelProfile] = []
+    remedy: str | None = None  # why Nsight Compute was not used on a GPU, and what to do
+
+
+class Finished(Struct, frozen=True):
+    """How a worker that ran under a tool ended. `output` is its stdout and stderr."""
+
+    returncode: int
+    output: str
+
+
+Run = Callable[[list[str], dict[str, str]], Finished]
+"""Starts a fresh worker under a command prefix, with these variables added to its environment."""
