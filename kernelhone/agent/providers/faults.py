@@ -1,0 +1,80 @@
+"""Sorts the errors of both SDKs, which are generated alike, by what to do about them."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from types import ModuleType
+
+from kernelhone.agent.providers.backend import Cause, Fault
+
+# The longest silence, in seconds: a model may reason for minutes without sending a byte.
+SILENCE = 600.0
+CONNECT = 10.0
+
+_CODES = {
+    "context_length_exceeded": Cause.OVERFLOW,
+    "exceed_context_size_error": Cause.OVERFLOW,
+    "invalid_prompt": Cause.REFUSAL,
+    "content_filter": Cause.REFUSAL,
+    "bio_policy": Cause.REFUSAL,
+    "misalignment_policy_violation": Cause.REFUSAL,
+    "insufficient_quota": Cause.QUOTA,
+    "billing_error": Cause.QUOTA,
+    "model_not_found": Cause.NOT_FOUND,
+}
+_STATUSES = {401: Cause.KEY, 402: Cause.QUOTA, 404: Cause.NOT_FOUND, 413: Cause.OVERFLOW}
+# Anthropic and vLLM have no code for an overflow, only these words.
+_OVERFLOW = re.compile(r"prompt is too long|maximum context length|exceed context limit")
+
+
+def remedies(prefix: str) -> dict[Cause, str]:
+    return {
+        Cause.KEY: f"Check {prefix}_API_KEY.",
+        Cause.QUOTA: "Add credit to the account, or name another model.",
+        Cause.NOT_FOUND: f"Check the model's name, and {prefix}_BASE_URL if it is set.",
+        Cause.REQUEST: "Check the model's name, the effort, the token limit and the extra parameters.",
+        Cause.UNREACHABLE: f"Check the network, and {prefix}_BASE_URL if it is set.",
+    }
+
+
+@contextmanager
+def translated(sdk: ModuleType) -> Iterator[None]:
+    try:
+        yield
+    except sdk.APIConnectionError as error:
+        raise Fault(Cause.UNREACHABLE, f"the connection to {error.request.url.host} failed") from None
+    except sdk.APIStatusError as error:
+        raise reported(error.body or error.message, error.status_code, error.response.headers) from None
+    except sdk.APIError as error:
+        raise reported(error.body or error.message) from None
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        raise Fault(Cause.PASSING, "the stream was garbled") from None
+
+
+def reported(body: object, status: int = 200, headers: Mapping[str, str] = {}) -> Fault:
+    """The fault in an error's body. Status 200 means that it came in mid-stream."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    fields = error if isinstance(error, dict) else {"message": error}
+    message = str(fields.get("message") or error)
+    cause = (
+        _CODES.get(str(fields.get("code"))) or _CODES.get(str(fields.get("type"))) or _STATUSES.get(status)
+    )
+    if cause is Cause.KEY:
+        message = "the key was refused"  # servers quote parts of it
+    elif cause is None and _OVERFLOW.search(message):
+        cause = Cause.OVERFLOW
+    elif cause is None:
+        cause = Cause.PASSING if status in (200, 408, 409, 429) or status >= 500 else Cause.REQUEST
+    return Fault(cause, message if status == 200 else f"HTTP {status}, {message}", _retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(value)
+    with suppress(ValueError):
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    return 0.0
