@@ -7,47 +7,41 @@ import sysconfig
 import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
 
+import cloudpickle
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from kernelhone.errors import KernelhoneError, TaskError
 from kernelhone.records.task import Precision, Sizes
 from kernelhone.tasks import sizes as constants
+from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.files import read_source
+from kernelhone.tasks.modules import DTYPES, construct, set_seed
 
 _REQUIRED = ("Model", "get_inputs")
-_DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
-_DROPOUTS = (nn.modules.dropout._DropoutNd, nn.RReLU)
-
-
-class Call(NamedTuple):
-    """The arguments of a constructor or of `forward`."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def __call__(self, function: Callable[..., Any]) -> Any:
-        return function(*self.args, **self.kwargs)
 
 
 class Task:
     """A task file. Making one parses it and runs its imports; `at` runs the rest."""
 
     def __init__(
-        self, path: Path, precision: Precision = Precision.DEFAULT, source: str | None = None
+        self,
+        path: Path,
+        precision: Precision = Precision.DEFAULT,
+        placing: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> None:
+        """`placing(device)` is entered around the task's code, to give "cuda" a meaning on that device."""
+        self.placing = placing
         self.path = path
         self.precision = precision
-        self.source = read_source(path) if source is None else source
+        self.source = read_source(path)
         self.roots = list(dict.fromkeys([path.parent, Path.cwd()]))
         self._instances: dict[str, Instance] = {}
         sys.path.extend(str(root) for root in self.roots if str(root) not in sys.path)
-        with self.blamed("loading it"):
+        with self.blamed("loading it"), placing("cpu"):
             self.tree = ast.parse(self.source, str(path))
             self.sizes = constants.declared(self.tree)
             # Imported modules are cached, so they must not first run on the meta device.
@@ -87,7 +81,7 @@ class Task:
         """Report a failure of the user's code as a `TaskError` that points at its line."""
         try:
             yield
-        except KernelhoneError:
+        except (KernelhoneError, torch.OutOfMemoryError):
             raise
         except SyntaxError as error:
             raise TaskError(f"{error.filename}, line {error.lineno}: syntax error: {error.msg}") from error
@@ -104,7 +98,10 @@ class Instance:
         self.task, self.sizes, self.device = task, sizes, device
         self.module = sys.modules[name] = types.ModuleType(name)
         self.module.__file__ = str(task.path)
-        with self._making(0), task.blamed("loading it"):
+        # Workers never run the task file, so its classes travel to them whole.
+        cloudpickle.register_pickle_by_value(self.module)
+        set_seed(0)
+        with self.running("loading it"), torch.device(device):
             exec(compile(constants.rewritten(task.tree, sizes), str(task.path), "exec"), vars(self.module))
         for required in _REQUIRED:
             if not callable(getattr(self.module, required, None)):
@@ -113,48 +110,52 @@ class Instance:
                     "if Model's constructor takes arguments, get_init_inputs()."
                 )
 
-    def model(self, seed: int = 0) -> nn.Module:
-        with self.task.blamed("building Model"):
-            return self.build(self.module.Model, seed)
+    @contextmanager
+    def running(self, doing: str) -> Iterator[None]:
+        """The context for any of the task's own code."""
+        with self.task.blamed(doing), self.task.placing(self.device), torch.no_grad():
+            yield
 
-    def build(self, model_class: Callable[..., nn.Module], seed: int = 0) -> nn.Module:
-        """Construct `Model`, or a class with its constructor, with dropout off and no gradients."""
-        with self._making(seed):
-            with self.task.blamed("get_init_inputs()"):
-                arguments = self._arguments("get_init_inputs")
-            model = arguments(model_class)
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"{type(model).__name__} is not a torch.nn.Module")
-        for part in model.modules():
-            if isinstance(part, _DROPOUTS):
-                part.eval()
-            elif isinstance(part, nn.MultiheadAttention | nn.RNNBase):
-                part.dropout = 0.0
-        return model.to(self.device, _DTYPES.get(self.task.precision)).requires_grad_(False)
+    def model(self, seed: int = 0) -> nn.Module:
+        arguments = self.init_inputs(seed)
+        with self.running("building Model"):
+            return construct(self.module.Model, arguments, self.device, self.task.precision, seed)
+
+    def init_inputs(self, seed: int = 0) -> Call:
+        return self._generate("get_init_inputs", seed)
 
     def inputs(self, seed: int = 0) -> Call:
-        with self._making(seed), self.task.blamed("get_inputs()"):
-            return pytree.tree_map_only(torch.Tensor, self._placed, self._arguments("get_inputs"))
+        return self._generate("get_inputs", seed)
+
+    def _generate(self, generator: str, seed: int) -> Call:
+        function = getattr(self.module, generator, list)
+        with self.running(f"{generator}()"):
+            set_seed(seed)
+            try:
+                with torch.device(self.device):
+                    values = function()
+            except (RuntimeError, TypeError):
+                if self.device != "cuda":
+                    raise
+                values = function()  # it needs the host, say for a torch.Generator or NumPy
+            skeleton, tensors = _as_call(values).split()
+            return Call.join(skeleton, [self._placed(tensor) for tensor in tensors])
 
     def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
-        dtype = _DTYPES.get(self.task.precision) if tensor.is_floating_point() else None
-        return tensor.detach().to(self.device, dtype)
+        dtype = DTYPES.get(self.task.precision) if tensor.is_floating_point() else None
+        placed = tensor.detach().to(self.device, dtype)
+        return nn.Parameter(placed, requires_grad=False) if isinstance(tensor, nn.Parameter) else placed
 
-    def _arguments(self, generator: str) -> Call:
-        values = getattr(self.module, generator, list)()
-        if isinstance(values, Mapping):
+
+def _as_call(values: object) -> Call:
+    match values:
+        case Mapping():
             return Call((), dict(values))
-        if isinstance(values, torch.Tensor):
+        case torch.Tensor():
             return Call((values,), {})
-        if not isinstance(values, list | tuple | None):
-            raise TypeError(f"it must return a list or a dict, not {type(values).__name__}")
-        return Call(tuple(values or ()), {})
-
-    @contextmanager
-    def _making(self, seed: int) -> Iterator[None]:
-        torch.manual_seed(seed)
-        with torch.device(self.device):
-            yield
+        case list() | tuple() | None:
+            return Call(tuple(values or ()), {})
+    raise TypeError(f"it must return a list or a dict, not {type(values).__name__}")
 
 
 def _edits_path(statement: ast.stmt) -> bool:

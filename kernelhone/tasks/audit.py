@@ -1,0 +1,53 @@
+"""Finds tasks on which a verdict would mean nothing."""
+
+import torch
+
+from kernelhone.tasks.load import Instance
+from kernelhone.tasks.modules import describe
+from kernelhone.tasks.reference import Reference, Result, Trial
+from kernelhone.tasks.variants import FULL
+
+_TRIVIAL = {
+    "zeros": "its answer is zeros for every input",
+    "input": "its answer is its input",
+    "constant": "its answer is the same for every input and all weights",
+}
+
+
+def audit(instance: Instance, seed: int) -> str | None:
+    """Why the task is unusable, or None."""
+    reference = Reference(instance, seed)
+    standing = set(_TRIVIAL)
+    first: Trial | None = None
+    compared = False
+    for variant in FULL:
+        if not (trial := reference.usable(variant)):
+            continue
+        if not trial.answers:
+            return "Model.forward returns no tensor and changes none"
+        if flaw := trial.flaw(trial.run(trial.inputs, exact=False, seed=1).result):
+            return f"the reference disagrees with itself when it is called twice: {flaw}"
+        first = first or trial
+        compared |= trial.compared
+        standing = {kind for kind in standing if not trial.flaw(_trivial(kind, trial, first))}
+        if compared and not standing:
+            return None
+        reference.advance(trial)
+    if not compared:
+        return "its answer is rounding noise: in float64 the reference gives quite another one"
+    return next(reason for kind, reason in _TRIVIAL.items() if kind in standing)
+
+
+def _trivial(kind: str, trial: Trial, first: Trial) -> Result:
+    """The reference's result with a trivial answer in place of each output."""
+    result = dict(trial.own.result)
+    for name, own in trial.answers.items():
+        if name.startswith("self."):
+            continue
+        if kind == "zeros":
+            result[name] = torch.zeros_like(own)
+        elif kind == "input":
+            result[name] = next((t for t in trial.inputs if describe(t) == describe(own)), "no such input")
+        else:
+            result[name] = first.own.result.get(name, "no such output")
+    return result

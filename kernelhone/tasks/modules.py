@@ -1,0 +1,102 @@
+"""How a reference or a candidate is built and read. Both sides go through the same steps."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+
+from kernelhone.records.task import Precision
+from kernelhone.tasks.arguments import Call
+
+DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+
+
+def set_seed(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for generator in torch.cuda.default_generators:  # empty until CUDA has started
+        generator.manual_seed(seed)
+
+
+def set_precision(precision: Precision) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = precision is Precision.TF32
+    torch.backends.cudnn.allow_tf32 = True
+    torch.backends.cudnn.benchmark = False
+
+
+def disable_functional_dropout() -> None:
+    """For the rest of this process. `construct` deals with the dropout modules."""
+    attention = nn.functional.scaled_dot_product_attention
+
+    def unchanged(input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return input
+
+    def attend(
+        query: Any,
+        key: Any,
+        value: Any,
+        attn_mask: Any = None,
+        dropout_p: float = 0,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        return attention(query, key, value, attn_mask, 0.0, *args, **kwargs)
+
+    vars(nn.functional).update(dict.fromkeys(_DROPOUTS, unchanged), scaled_dot_product_attention=attend)
+
+
+def construct(
+    model_class: Callable[..., Any], arguments: Call, device: str, precision: Precision, seed: int
+) -> nn.Module:
+    """The module in the mode that it builds itself in, with dropout off and no gradients."""
+    set_seed(seed)
+    with torch.device(device):
+        model = arguments(model_class)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{type(model).__name__} is not a torch.nn.Module")
+    for part in model.modules():
+        if isinstance(part, nn.modules.dropout._DropoutNd | nn.RReLU):
+            part.eval()
+        elif isinstance(part, nn.MultiheadAttention | nn.RNNBase):
+            part.dropout = 0.0
+    return model.to(device, DTYPES.get(precision)).requires_grad_(False)
+
+
+def weights(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters, then buffers."""
+    return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def leaves(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor | str]]:
+    """Each tensor in a result under its path, and in words each container and other value."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, float):
+        yield path, "a float"
+        yield f"float({path})", torch.tensor(value, device="cpu")
+    elif isinstance(value, Mapping):
+        yield path, f"a dict with keys {sorted(map(str, value))}"
+        for key in sorted(value, key=str):
+            yield from leaves(value[key], f"{path}[{key!r}]")
+    elif isinstance(value, list | tuple):
+        yield path, f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
+        for index, item in enumerate(value):
+            yield from leaves(item, f"{path}[{index}]")
+    elif hasattr(value, "__dict__") or hasattr(value, "__dataclass_fields__"):
+        names = sorted(getattr(value, "__dataclass_fields__", None) or vars(value))
+        yield path, f"an object with fields {names}"
+        for name in names:
+            yield from leaves(getattr(value, name), f"{path}.{name}")
+    else:
+        yield path, repr(value)[:200]
+
+
+def describe(leaf: torch.Tensor | str) -> str:
+    if isinstance(leaf, str):
+        return leaf
+    return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"

@@ -1,0 +1,229 @@
+"""Runs the reference on a variant, and judges a result against it."""
+
+import copy
+import threading
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from kernelhone.errors import TaskError
+from kernelhone.tasks import tolerance
+from kernelhone.tasks.arguments import Call
+from kernelhone.tasks.cost import RECURRENT, Meter, Operation
+from kernelhone.tasks.load import Instance
+from kernelhone.tasks.modules import describe, leaves, set_seed, weights
+from kernelhone.tasks.promotion import RoundingToTf32, in_float64, may_use_tf32, widened
+from kernelhone.tasks.tolerance import Allowance, Miss
+from kernelhone.tasks.variants import OWN, Variant, is_inexact, randomise
+
+# Outputs, inputs and weights after a call, by name.
+Result = Mapping[str, torch.Tensor | str]
+
+# Seeds and the default dtype belong to the whole process.
+TORCH_STATE = threading.RLock()
+_POOLED_SEEDS = 6
+_NUDGES = 4
+
+
+class Run(NamedTuple):
+    result: Result
+    model: nn.Module
+    operations: list[Operation]
+
+
+def named_inputs(tensors: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {f"input {index}": tensor for index, tensor in enumerate(tensors)}
+
+
+def named_weights(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {f"self.{name}": tensor for name, tensor in tensors.items()}
+
+
+class Trial:
+    """One call: a variant's inputs and weights, and the reference's answer to them."""
+
+    def __init__(self, instance: Instance, model: nn.Module, variant: Variant, seed: int) -> None:
+        self.instance, self.variant, self.seed, self.model = instance, variant, seed, model
+        with TORCH_STATE:
+            self.skeleton, tensors = instance.inputs(seed).split()
+            self.inputs = [variant.applied(tensors.pop(0)) for _ in range(len(tensors))]
+            if variant.new_weights:
+                self.model = copy.deepcopy(model)
+                randomise(self.model, variant.positive)
+        self.before = named_inputs(self.inputs) | named_weights(weights(self.model))
+        self.compared = False  # whether `flaw` found an output well enough conditioned to compare
+        self.relative: dict[str, Allowance] = {}  # found at a smaller size, for when float64 does not fit
+
+    @cached_property
+    def own(self) -> Run:
+        return self.run(self.inputs, exact=False)
+
+    @cached_property
+    def truth(self) -> Result | None:
+        """None where the reference cannot run in float64, for want of memory or of an operation."""
+        try:
+            result = self.run(self.inputs, exact=True).result
+        except (TaskError, torch.OutOfMemoryError):
+            return None
+        shapes = [
+            [getattr(leaf, "shape", None) for leaf in each.values()] for each in (result, self.own.result)
+        ]
+        return {name: result[name] for name in self.answers} if shapes[0] == shapes[1] else None
+
+    @cached_property
+    def answers(self) -> dict[str, torch.Tensor]:
+        """The outputs, and the inputs and buffers that the reference updates."""
+        return {
+            name: leaf
+            for name, leaf in self.own.result.items()
+            if isinstance(leaf, torch.Tensor) and leaf is not self.before.get(name)
+        }
+
+    @cached_property
+    def allowances(self) -> dict[str, Allowance]:
+        tf32 = any(may_use_tf32(each.name) or each.name in RECURRENT for each in self.own.operations)
+        found = {
+            name: tolerance.allowance(own, self._exact(name), tf32) for name, own in self.answers.items()
+        }
+        if self.truth is None:
+            for name in found.keys() & self.relative.keys():
+                here, there = found[name], self.relative[name]
+                share = there.norm / (there.scale or 1)
+                # The peak grows with the number of elements, and with the values.
+                peak = 2 * there.peak / (there.rms or 1) * here.rms
+                found[name] = here._replace(norm=share * here.scale, peak=peak)
+        return found
+
+    def run(self, inputs: list[torch.Tensor], exact: bool, seed: int = 0) -> Run:
+        """Call a copy of the reference on copies of the inputs."""
+        emulated = RoundingToTf32() if self.instance.device == "cpu" else nullcontext()
+        with TORCH_STATE, self.instance.running("Model.forward"):
+            set_seed(self.seed + seed)
+            model = copy.deepcopy(self.model)
+            if exact:
+                model._apply(widened)
+            copies = [wide if exact and (wide := widened(t)) is not t else t.clone() for t in inputs]
+            with in_float64() if exact else emulated, Meter() as meter:
+                output = Call.join(self.skeleton, copies)(model)
+        result = dict(leaves(output)) | named_inputs(copies) | named_weights(weights(model))
+        for name, before in self.before.items():
+            if (
+                not exact
+                and isinstance(after := result.get(name), torch.Tensor)
+                and tolerance.identical(after, before)
+            ):
+                result[name] = before  # marks it as unchanged, and frees the copy
+        return Run(result, model, meter.operations)
+
+    def flaw(self, result: Result) -> str | None:
+        """The first way in which a result is wrong. Weights that it lacks are not held against it."""
+        for name, own in self.own.result.items():
+            got = result.get(name)
+            if got is None and name.startswith("self.") and name not in self.answers:
+                continue
+            if got is None or describe(got) != describe(own):
+                return f"{name} is {'missing' if got is None else describe(got)}, but the reference's is {describe(own)}"
+            if isinstance(got, str) or isinstance(own, str):
+                continue
+            if name not in self.answers:
+                if not tolerance.identical(got, own):
+                    return f"{name} was changed by the call, and the reference leaves it alone"
+            elif not self.allowances[name].ill_conditioned:
+                self.compared |= "output" in name or name.startswith("input")
+                if miss := self._miss(name, got.to(own.device)):
+                    return f"{name} differs from the reference: {miss.message}"
+        return None
+
+    def _exact(self, name: str) -> torch.Tensor:
+        exact = (self.truth or self.answers)[name]
+        assert isinstance(exact, torch.Tensor)
+        return exact
+
+    def _miss(self, name: str, got: torch.Tensor) -> Miss | None:
+        """Apply the rule. Before refusing, make sure that neither luck nor a tie is to blame."""
+        own, exact, allowed = self.answers[name], self._exact(name), self.allowances[name]
+        miss = tolerance.miss(got, own, exact, allowed)
+        if miss and allowed.rests_on_few and self.truth:
+            allowed = self._pooled(name, allowed)
+            miss = tolerance.miss(got, own, exact, allowed)
+        if miss and 0 < miss.wrong <= min(
+            tolerance.MOST_LISTED, got.numel() // (100 if allowed.floor else 2) + 1
+        ):
+            excused = self._excused(name, got, miss.places, allowed)
+            if bool(excused.all()):
+                return tolerance.miss(
+                    got, own, exact.clone().put_(miss.places, got.take(miss.places).to(exact.dtype)), allowed
+                )
+        return miss
+
+    def _pooled(self, name: str, allowed: Allowance) -> Allowance:
+        variant = self.variant._replace(new_weights=False)
+        for seed in range(1, _POOLED_SEEDS + 1):
+            other = Trial(self.instance, self.model, variant, self.seed + seed * 7919).allowances.get(name)
+            if other and not other.ill_conditioned:
+                allowed = allowed.pooled(other)
+        return allowed
+
+    def _excused(
+        self, name: str, got: torch.Tensor, places: torch.Tensor, allowed: Allowance
+    ) -> torch.Tensor:
+        """Which places sit on a tie or a step, so that a nudge of the inputs within rounding moves them."""
+        exact, got = self._exact(name).take(places), got.take(places)
+        excused = torch.zeros_like(places, dtype=torch.bool)
+        tf32 = any(may_use_tf32(each.name) for each in self.own.operations)
+        for seed in range(2 * _NUDGES):
+            with TORCH_STATE:
+                set_seed(self.seed + seed // 2)
+                nudged = [self._nudged(tensor, (-1) ** seed, tf32) for tensor in self.inputs]
+            moved = self.run(nudged, exact=self.truth is not None).result[name]
+            if isinstance(moved, torch.Tensor) and moved.shape == self.answers[name].shape:
+                moved = moved.take(places)
+                excused |= (got - moved).abs() <= allowed.for_each(moved) if allowed.floor else moved != exact
+        return excused
+
+    def _nudged(self, tensor: torch.Tensor, sign: int, tf32: bool) -> torch.Tensor:
+        if not is_inexact(tensor):
+            return tensor
+        step = sign * tolerance.floor(tensor.dtype, tf32) / 4
+        wide = widened(tensor) if self.truth else tensor
+        return torch.randn_like(wide).mul_(step).add_(1).mul_(wide)
+
+
+class Reference:
+    """The reference at one size, through a series of calls. It keeps whatever state it keeps."""
+
+    def __init__(self, instance: Instance, seed: int) -> None:
+        self.instance, self.seed = instance, seed
+        with TORCH_STATE:
+            self.model = instance.model(seed)
+        self._calls = 0
+        self._non_finite: set[str] = set()
+
+    def next(self, variant: Variant) -> Trial:
+        """A trial with new values. The reference runs only when its answer is asked for."""
+        self._calls += 1
+        return Trial(self.instance, self.model, variant, self.seed + self._calls)
+
+    def usable(self, variant: Variant) -> Trial | None:
+        """None if the variant makes the reference fail or go non-finite, even with positive values."""
+        for attempt in (variant, variant._replace(positive=True)):
+            trial = self.next(attempt)
+            try:
+                kinds = set().union(*map(tolerance.non_finite, trial.answers.values()))
+            except TaskError:
+                if variant == OWN:
+                    raise
+                continue
+            if variant == OWN:
+                self._non_finite |= kinds
+            if kinds <= self._non_finite:
+                return trial
+        return None
+
+    def advance(self, trial: Trial) -> None:
+        """The candidate has made this call too."""
+        self.model = trial.own.model
