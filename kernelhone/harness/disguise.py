@@ -1,0 +1,184 @@
+"""Lets code written for a GPU run on CPU or meta tensors, without starting CUDA.
+
+The disguise holds for one thread, and only for the user's code. PyTorch and the harness see tensors as
+they are, so PyTorch never takes a cuDNN path for a tensor that is not on a GPU.
+"""
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from types import FrameType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext, _device_constructors
+
+from kernelhone.records.task import Gpu
+
+_INSIDERS = ("torch.", "kernelhone.harness.", "kernelhone.tasks.load.")
+_tensor: Any = torch.Tensor
+_ANSWERS = {
+    _tensor.device.__get__: torch.device("cuda", 0),
+    _tensor.is_cuda.__get__: True,
+    _tensor.is_cpu.__get__: False,
+    _tensor.is_meta.__get__: False,
+    _tensor.get_device: 0,
+}
+_pretended: ContextVar[dict[str, Any] | None] = ContextVar("pretended", default=None)
+
+
+@contextmanager
+def pretend_gpu(gpu: Gpu, device: str) -> Iterator[None]:
+    """Make tensors on `device`, which is "cpu" or "meta", pass for tensors on `gpu`."""
+    _install()
+    token = _pretended.set(_cuda_api(gpu))
+    try:
+        with _Redirect(device):
+            yield
+    finally:
+        _pretended.reset(token)
+
+
+class _Redirect(TorchFunctionMode):
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.device = torch.device(device)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in _ANSWERS:
+            with torch._C.DisableTorchFunction():
+                disguised = args[0].device == self.device and not _is_insider(sys._getframe(1))
+                return _ANSWERS[func] if disguised else func(*args)
+        if func is _tensor.cuda:
+            return args[0].to(self.device, memory_format=kwargs.get("memory_format", torch.preserve_format))
+        if func is _tensor.record_stream:
+            return None
+        if func is _tensor.pin_memory:
+            return args[0]
+        if func is _tensor.to and len(args) > 1 and _is_cuda(args[1]):
+            args = (args[0], self.device, *args[2:])
+        device = kwargs.get("device")
+        if _is_cuda(_default_device() if device is None and func in _device_constructors() else device):
+            kwargs["device"] = self.device
+        kwargs.pop("pin_memory", None)
+        return func(*args, **kwargs)
+
+
+def _is_cuda(device: object) -> bool:
+    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+
+
+def _default_device() -> torch.device | None:
+    modes = reversed(_get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
+
+
+def _is_insider(frame: FrameType) -> bool:
+    while frame.f_code.co_name == "__torch_function__" and frame.f_back:
+        frame = frame.f_back
+    return f"{frame.f_globals.get('__name__')}.".startswith(_INSIDERS)
+
+
+class _CudaModule(ModuleType):
+    """The class of `torch.cuda`, so that its attributes can depend on who asks."""
+
+    def __getattribute__(self, name: str) -> Any:
+        api = _pretended.get()
+        if api and name in api:
+            if not _is_insider(sys._getframe(1)):
+                return api[name]
+            if name == "is_available":  # the real one loads the driver
+                return _returning(False)
+        return super().__getattribute__(name)
+
+
+@functools.cache
+def _install() -> None:
+    """Hook PyTorch once. The hooks do nothing in a thread that is not pretending."""
+    start_cuda, start_autocast = torch.cuda._lazy_init, torch.autocast.__init__
+
+    def lazy_init() -> None:
+        if _pretended.get():
+            raise RuntimeError("this call needs a real GPU, and the code is running without one")
+        start_cuda()
+
+    def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if _pretended.get() and device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        start_autocast(self, device_type, dtype, *args, **kwargs)
+
+    torch.cuda.__class__ = _CudaModule
+    torch.cuda._lazy_init = lazy_init
+    torch.autocast.__init__ = autocast  # type: ignore[method-assign]
+
+
+def _returning(value: object) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+class _Event:
+    """Work is done as soon as it is queued, so events and streams have nothing to wait for."""
+
+    wait = synchronize = _returning(None)
+    query = _returning(True)
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        self.record()
+
+    def record(self, stream: object = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end._time - self._time) * 1e3
+
+
+class _Stream(nullcontext[None]):
+    cuda_stream = 0
+    device = torch.device("cuda", 0)
+    wait_event = wait_stream = synchronize = _returning(None)
+    query = _returning(True)
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        return event or _Event()
+
+
+@functools.cache
+def _cuda_api(gpu: Gpu) -> dict[str, Any]:
+    properties = SimpleNamespace(
+        name=f"NVIDIA {gpu.name}",
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
+        multi_processor_count=gpu.multiprocessors,
+        total_memory=gpu.memory_bytes,
+        L2_cache_size=gpu.l2_bytes,
+        warp_size=32,
+        max_threads_per_block=1024,
+        max_threads_per_multi_processor=1536 if gpu.arch in (86, 89, 120) else 2048,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=gpu.shared_bytes,
+        shared_memory_per_multiprocessor=gpu.shared_bytes + 1024,
+    )
+    results = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_properties": properties,
+        "get_device_capability": gpu.capability,
+        "get_device_name": properties.name,
+        "mem_get_info": (gpu.memory_bytes, gpu.memory_bytes),
+        **dict.fromkeys(("current_stream", "default_stream"), _Stream()),
+        **dict.fromkeys(("device", "device_of", "stream"), nullcontext()),
+        **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache")),
+    }
+    return {name: _returning(value) for name, value in results.items()} | {"Stream": _Stream, "Event": _Event}

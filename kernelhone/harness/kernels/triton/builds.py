@@ -1,0 +1,96 @@
+"""Saves compiler time, and words the compiler's errors."""
+
+import hashlib
+import importlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from triton import knobs
+from triton.backends.nvidia import compiler as nvidia
+from triton.compiler import ASTSource, CompiledKernel
+from triton.compiler.errors import CompilationError
+from triton.runtime.cache import get_cache_manager, triton_key
+
+from kernelhone.harness.gpus import GPUS
+
+_INDEX = "builds.json"
+_MESSAGE_LIMIT = 1500
+
+
+def preload() -> None:
+    """Do the compiler's one-off work, so that processes forked from this one need not."""
+    for module in ("compiler.code_generator", "language.extra.cuda", "language.extra.libdevice"):
+        importlib.import_module(f"triton.{module}")
+    triton_key()
+    nvidia.CUDAOptions().hash()
+    for arch in {gpu.arch for gpu in GPUS.values()}:
+        nvidia.get_ptxas_version(arch)
+    knobs.nvidia.cuobjdump  # noqa: B018 (reading it probes the tool)
+
+
+class _Build(msgspec.Struct):
+    integers: dict[str, int]
+    files: dict[str, str]
+    hash: str
+
+
+class Family:
+    """The builds of one kernel that differ only in integer constants and in the alignment of arguments.
+
+    The index lives in Triton's cache, where the worker that checks a candidate finds the rehearsal's builds.
+    """
+
+    def __init__(self, source: ASTSource, options: Any) -> None:
+        self.source = source
+        parameters = source.fn.params
+        declared = {
+            path: value for path, value in source.constants.items() if parameters[path[0]].is_constexpr
+        }
+        self.integers = {str(path): value for path, value in declared.items() if type(value) is int}
+        others = [getattr(value, "cache_key", value) for value in declared.values() if type(value) is not int]
+        # Triton turns an integer argument that equals 1 into a constant.
+        types = [kind for kind in source.signature.values() if kind not in ("constexpr", "i32", "i64")]
+        key = repr((source.fn.cache_key, options.hash(), types, others, list(self.integers)))
+        self.cache = get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
+        index = self.cache.get_file(_INDEX)
+        self.builds = msgspec.json.decode(Path(index).read_bytes(), type=list[_Build]) if index else []
+
+    def add(self, kernel: CompiledKernel) -> None:
+        self.builds.append(_Build(self.integers, kernel.metadata_group, kernel.hash))
+        self.cache.put(msgspec.json.encode(self.builds), _INDEX)
+
+    def covering(self, shared_limit: int) -> CompiledKernel | None:
+        """A build whose constants are the same, or else no smaller and known to fit the GPU."""
+        for build in sorted(self.builds, key=lambda build: build.integers != self.integers):
+            if all(value <= build.integers[path] for path, value in self.integers.items()):
+                kernel = CompiledKernel(self.source, build.files, build.hash)
+                if build.integers == self.integers or kernel.metadata.shared <= shared_limit:
+                    return kernel
+        return None
+
+
+def explain(function: Any, error: BaseException) -> str:
+    """The innermost cause of a failed compilation, with the line of the user's code that led to it."""
+    where = ""
+    while True:
+        if isinstance(error, CompilationError) and (line := _source_line(function, error)):
+            where = line
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    if isinstance(error, CompilationError):
+        message = error.error_message or type(error).__name__
+    else:
+        message = f"{type(error).__name__}: {error}"
+    return f"{function.__name__} does not compile{where}: {message.strip()[:_MESSAGE_LIMIT]}"
+
+
+def _source_line(function: Any, error: CompilationError) -> str | None:
+    number = getattr(error.node, "lineno", None)
+    for each in (function, *function.__globals__.values()):
+        if number and isinstance(each, type(function)) and each.src == error.src:
+            decorators = next(i for i, text in enumerate(each.raw_src) if text.lstrip().startswith("def "))
+            text = each.src.splitlines()[number - 1].strip()
+            return f", line {each.starting_line_number + decorators + number - 1} (`{text}`)"
+    return None
