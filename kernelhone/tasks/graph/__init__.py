@@ -1,0 +1,105 @@
+"""Traces a task's `forward` on meta tensors, at the level of PyTorch's Python functions."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from msgspec.structs import replace
+
+from kernelhone.errors import TaskError
+from kernelhone.records.graph import Argument, Graph, Node, Program
+from kernelhone.records.task import Sizes
+from kernelhone.tasks.graph.recorder import Recorder
+from kernelhone.tasks.graph.symbols import symbolic
+from kernelhone.tasks.graph.watcher import Watcher
+from kernelhone.tasks.load import Instance, Task
+
+
+def trace(task: Task, sizes: list[Sizes]) -> Graph:
+    """`sizes[0]` is the declared size. Sizes that take the same path through `forward` share a program."""
+    programs: dict[str, Program] = {}
+    for each in sizes:
+        signature, program = _trace_once(task.at(each, "meta"))
+        key = _outline(program)
+        programs[key] = _merged(programs[key], program) if key in programs else program
+    return Graph(signature, list(programs.values()))
+
+
+def _trace_once(instance: Instance) -> tuple[str, Program]:
+    model, inputs = instance.model(), instance.inputs()
+    with instance.task.blamed("tracing forward"), torch.no_grad():
+        signature = inspect.signature(model.forward)
+        bound = inputs(signature.bind)
+        bound.apply_defaults()
+        recorder = Recorder(set(signature.parameters))
+        try:
+            watcher = Watcher(model, recorder)
+            bound.arguments.update({name: watcher.watch(v, name) for name, v in bound.arguments.items()})
+            with _patched(), recorder:
+                result = model.forward(*bound.args, **bound.kwargs)
+            watcher.check_unchanged()
+            return _parameters(signature, recorder), Program(
+                built=list(watcher.built),
+                guards=list(recorder.guards),
+                inputs=watcher.inputs,
+                tensors=recorder.tensors,
+                aliased=recorder.aliased(),
+                nodes=recorder.nodes,
+                output=recorder.returned(result),
+            )
+        except NotImplementedError as error:
+            raise TaskError(f"{instance.task.path}: forward cannot be traced: {error}") from error
+
+
+@contextmanager
+def _patched() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        for function in (math.sqrt, math.log, math.exp):
+            stack.enter_context(mock.patch.object(math, function.__name__, symbolic(function)))
+        refusal = NotImplementedError("it uses autocast")
+        stack.enter_context(mock.patch.object(torch.autocast, "__enter__", side_effect=refusal))
+        yield
+
+
+class _Source(str):
+    __repr__ = str.__str__
+
+
+def _parameters(signature: inspect.Signature, recorder: Recorder) -> str:
+    def bare(parameter: inspect.Parameter) -> inspect.Parameter:
+        default: Any = parameter.default
+        if default is not parameter.empty:
+            default = _Source(recorder.argument(default).code)
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    return str(inspect.Signature([bare(each) for each in signature.parameters.values()]))[1:-1]
+
+
+def _outline(program: Program) -> str:
+    """All of a program but its sizes."""
+    tensors = [(name, len(t.shapes[0]), t.dtype, t.storage) for name, t in program.tensors.items()]
+    calls = [(node.target, node.call()) for node in [*program.nodes, program.output]]
+    return repr((program.built, program.guards, program.aliased, tensors, calls))
+
+
+def _merged(first: Program, second: Program) -> Program:
+    def argument(a: Argument, b: Argument) -> Argument:
+        items = a.items and [argument(*pair) for pair in zip(a.items, b.items or [], strict=False)]
+        return Argument(a.code, a.values + b.values, items)
+
+    def node(a: Node, b: Node) -> Node:
+        args = [argument(*pair) for pair in zip(a.args, b.args, strict=True)]
+        return replace(a, args=args, kwargs={key: argument(a.kwargs[key], b.kwargs[key]) for key in a.kwargs})
+
+    tensors = {
+        name: replace(tensor, shapes=tensor.shapes + second.tensors[name].shapes)
+        for name, tensor in first.tensors.items()
+    }
+    nodes = [node(*pair) for pair in zip(first.nodes, second.nodes, strict=True)]
+    return replace(first, tensors=tensors, nodes=nodes)
