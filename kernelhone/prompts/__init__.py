@@ -1,10 +1,5 @@
-"""Every word that a model is sent."""
+"""Every word that a model is sent: Jinja templates, and example kernels."""
 
-from pathlib import Path
+from kernelhone.prompts.library import Prompts
 
-
-class Prompts:
-    hash: str  # of the templates and examples in use
-
-    def __init__(self, overrides: Path | None = None) -> None:
-        """Templates in `overrides` replace ours by name. Raises `UsageError` for a bad folder or template."""
+__all__ = ["Prompts"]

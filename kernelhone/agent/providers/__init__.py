@@ -18,11 +18,8 @@ _BACKENDS = {
     "cmd": ("command", "Command"),
 }
 # Passing these through would replace the prompt, or let a call outgrow its bound.
-_RESERVED = {"model", "input", "messages", "system", "stream", "n"} | {
-    "max_tokens",
-    "max_output_tokens",
-    "max_completion_tokens",
-}
+_LIMITS = {"max_tokens", "max_output_tokens", "max_completion_tokens", "n"}
+_RESERVED = {"model", "input", "messages", "system", "stream", *_LIMITS}
 
 
 def connect(

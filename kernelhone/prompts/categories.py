@@ -1,0 +1,57 @@
+"""Picks the example that is most like a task, from the operations that the task runs."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from kernelhone.records.task import Language, OperationCost
+
+EXAMPLES = Path(__file__).parent / "examples"
+
+_PRODUCT = re.compile(r"\b(b?mm|b?addb?mm|mv|addmv|matmul|linear|einsum|convolution|conv\w*)\b")
+_SOFTMAX = re.compile(r"softmax|logsumexp")
+_REDUCTION = re.compile(r"\b(norm|(cum)?(sum|prod)|mean|var|std|(a|arg)?(max|min)|loss|dot)\b")
+_LAYOUT = re.compile(r"\b(t|transpose|permute|view|reshape|expand|(un)?squeeze|clone|copy)\b")
+
+
+class Category(StrEnum):
+    POINTWISE = "pointwise"
+    REDUCTION = "reduction"
+    SOFTMAX = "softmax"
+    MATMUL = "matmul"
+    EPILOGUE = "epilogue"
+    ATTENTION = "attention"
+
+
+class Example(Struct, frozen=True):
+    category: Category
+    task: str
+    source: str
+
+
+def example(operations: Sequence[OperationCost], language: Language) -> Example:
+    category = categorize([operation.name for operation in operations])
+    folder = EXAMPLES / category
+    return Example(category, _read(folder / "task.py"), _read(folder / f"with_{language}.py"))
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8").removeprefix("# mypy: ignore-errors\n")
+
+
+def categorize(names: Sequence[str]) -> Category:
+    """`names` are ATen's, such as `aten._log_softmax.default`."""
+    operations = [name.replace("_", " ") for name in names]
+    words = " ".join(operations)
+    if "attention" in words or ("bmm" in words and _SOFTMAX.search(words)):
+        return Category.ATTENTION
+    if _PRODUCT.search(words):
+        # With nothing to fuse around a product, the kernel has to be the product.
+        alone = all(_PRODUCT.search(each) or _LAYOUT.search(each) for each in operations)
+        return Category.MATMUL if alone else Category.EPILOGUE
+    if _SOFTMAX.search(words):
+        return Category.SOFTMAX
+    return Category.REDUCTION if _REDUCTION.search(words) else Category.POINTWISE

@@ -1,0 +1,94 @@
+"""Loads the templates, with a user's overrides, and renders prompts from them."""
+
+import hashlib
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+import jinja2
+import jinja2.meta
+from msgspec import json, structs
+
+from kernelhone.errors import UsageError
+from kernelhone.prompts import filters
+from kernelhone.prompts.categories import EXAMPLES, example
+from kernelhone.records.exchange import Assignment, PastAttempt, Prompt, Role
+
+TEMPLATES = Path(__file__).parent / "templates"
+MAX_TEMPLATE_BYTES = 1 << 20
+_VARIABLES = {*Assignment.__struct_fields__, "example", "parents", "idea", "feedback"}
+
+
+class Prompts:
+    def __init__(self, overrides: Path | None = None) -> None:
+        """Templates in `overrides` replace ours by name. Raises `UsageError` for a bad folder or template."""
+        sources = _read(TEMPLATES)
+        self._environment = jinja2.Environment(
+            loader=jinja2.DictLoader(sources),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        self._environment.filters.update(
+            fence=filters.fence, line=filters.line, clip=filters.clip, gist=filters.gist
+        )
+        if overrides is not None:
+            for name, source in _read(overrides).items():
+                self._check(overrides / name, source, known=list(sources))
+                sources[name] = source
+        examples = [path.read_text("utf-8") for path in sorted(EXAMPLES.glob("*/*.py"))]
+        self.hash = hashlib.sha256(json.encode([sources, examples])).hexdigest()[:16]
+
+    def render(
+        self,
+        role: Role,
+        template: str,
+        assignment: Assignment,
+        parents: Sequence[PastAttempt],
+        idea: int = 0,
+        feedback: str = "",
+    ) -> Prompt:
+        """The role's own template makes the stable part, and sees nothing that varies."""
+        stable = structs.asdict(assignment) | {
+            "example": example(assignment.task.operations, assignment.language)
+        }
+        varying = stable | {"parents": parents, "idea": idea, "feedback": feedback}
+        return Prompt(role, self._render(role, stable), self._render(template, varying))
+
+    def _render(self, name: str, variables: dict[str, object]) -> str:
+        try:
+            return self._environment.get_template(f"{name}.jinja").render(variables).strip()
+        except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+            raise UsageError(
+                f"The prompt template {name}.jinja, or one that it includes, failed: {error}. "
+                "docs/models.md lists the variables."
+            ) from error
+
+    def _check(self, path: Path, source: str, known: list[str]) -> None:
+        """Finds what can be found before a call is paid for."""
+        if path.name not in known:
+            near = get_close_matches(path.name, known, n=1) or known
+            raise UsageError(f"{path} overrides no template. Did you mean {' or '.join(near)}?")
+        try:
+            self._environment.compile(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise UsageError(f"{path}, line {error.lineno}: {error.message}") from error
+        if unknown := jinja2.meta.find_undeclared_variables(self._environment.parse(source)) - _VARIABLES:
+            raise UsageError(
+                f"{path} uses {', '.join(sorted(unknown))}. Choose from {', '.join(sorted(_VARIABLES))}."
+            )
+
+
+def _read(folder: Path) -> dict[str, str]:
+    sources = {}
+    for path in sorted(folder.glob("*.jinja")):
+        try:
+            if path.stat().st_size > MAX_TEMPLATE_BYTES:
+                raise UsageError(f"{path} is larger than the limit of {MAX_TEMPLATE_BYTES >> 20} MiB.")
+            sources[path.name] = path.read_text("utf-8")
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"Cannot read {path} as UTF-8 text: {error}.") from error
+    if not sources:
+        raise UsageError(f"{folder} is not a folder of .jinja files. Copy those to change from {TEMPLATES}.")
+    return sources
