@@ -8,7 +8,7 @@ from anthropic.types import MessageDeltaUsage, RawMessageStreamEvent, Usage
 
 from kernelhone.agent.providers import faults
 from kernelhone.agent.providers.backend import Progress, Request
-from kernelhone.agent.providers.keys import missing_key, read_key
+from kernelhone.agent.providers.keys import check_url, missing_key, read_key
 from kernelhone.records.exchange import Ending
 
 _ENDINGS = {
@@ -27,6 +27,7 @@ class Messages:
         token = None if key else read_key("ANTHROPIC_AUTH_TOKEN")
         if not (key or token):
             raise missing_key("ANTHROPIC_API_KEY")
+        check_url("ANTHROPIC_BASE_URL")
         timeout = anthropic.Timeout(faults.SILENCE, connect=faults.CONNECT)
         self._client = anthropic.Anthropic(api_key=key, auth_token=token, max_retries=0, timeout=timeout)
         self.name = name

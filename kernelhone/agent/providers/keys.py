@@ -1,6 +1,8 @@
-"""Keys come from the environment, and are taken out of all that a provider sends back."""
+"""Keys and addresses come from the environment. Keys are taken out of all that a provider sends back."""
 
 import os
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from kernelhone.errors import SetupError
 
@@ -14,6 +16,16 @@ def read_key(variable: str) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{variable} holds characters that no API key has. Set it again.")
     return key or None
+
+
+def check_url(variable: str) -> None:
+    if (url := os.environ.get(variable)) is None:
+        return
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if url.isprintable() and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise SetupError(f"{variable} is not an http:// or https:// address. Correct it, or unset it.")
 
 
 def missing_key(variable: str) -> SetupError:

@@ -11,7 +11,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from kernelhone.agent.providers import faults, prices
 from kernelhone.agent.providers.backend import Progress, Request
-from kernelhone.agent.providers.keys import missing_key, read_key
+from kernelhone.agent.providers.keys import check_url, missing_key, read_key
 from kernelhone.records.exchange import Ending
 
 _ENDINGS = {"length": Ending.TRUNCATED, "content_filter": Ending.REFUSED}
@@ -24,6 +24,7 @@ class _Client:
         key = read_key("OPENAI_API_KEY") or placeholder_key
         if not key:
             raise missing_key("OPENAI_API_KEY")
+        check_url("OPENAI_BASE_URL")
         timeout = openai.Timeout(faults.SILENCE, connect=faults.CONNECT)
         self._client = openai.OpenAI(api_key=key, max_retries=0, timeout=timeout)
         self.name = name
@@ -39,6 +40,9 @@ class Responses(_Client):
             for event in events:
                 _read_event(event, progress)
                 yield
+        # llama-server calls a reply that it cut short "completed".
+        if progress.ending is Ending.COMPLETE and (progress.output_tokens or 0) >= request.max_tokens:
+            progress.ending = Ending.TRUNCATED
 
     def _body(self, request: Request) -> dict[str, Any]:
         prompt = request.prompt

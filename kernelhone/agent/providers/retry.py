@@ -1,6 +1,5 @@
 """The one retry policy, and the accounts of a call, for every backend."""
 
-import itertools
 import math
 import random
 import textwrap
@@ -58,34 +57,26 @@ class Retrying:
 
     def complete(self, prompt: Prompt) -> Reply:
         started, bound, spent = time.monotonic(), self.bound(prompt), self._priced(0, 0)
-        effort = self._effort or self._default_effort
-        for tries in itertools.count(1):
+        effort, tries = self._effort or self._default_effort, 0
+        while True:
             progress = Progress()
-            fault = self._try(
-                Request(prompt, bound.output_tokens - spent.output_tokens, effort, self._params), progress
-            )
+            request = Request(prompt, bound.output_tokens - spent.output_tokens, effort, self._params)
+            fault = self._try(request, progress)
             used = self._used(prompt, progress)
-            spent += used
+            spent, tries = spent + used, tries + 1
             self._answered |= progress.billed
             if ending := _ending(progress, fault, cramped=spent.output_tokens > bound.output_tokens / 2):
-                break
+                self._default_effort = effort
+                text, model = _clean(progress.text), _clean(progress.model or self._backend.name)
+                seconds = time.monotonic() - started
+                return Reply(text=text, model=model, usage=spent, ending=ending, seconds=seconds)
             if self._closed.done():
                 raise Abandoned(f"The call to {self.spec} was abandoned.", spent)
             if fault.cause is Cause.REQUEST and effort and not self._effort:
                 effort = None  # it was our choice, and not every model reasons
-                continue
-            self._pause(
-                fault, tries, spent, affordable=spent.input_tokens + used.input_tokens <= bound.input_tokens
-            )
-        if not effort:
-            self._default_effort = None
-        return Reply(
-            text=_clean(progress.text),
-            model=_clean(progress.model or self._backend.name),
-            usage=spent,
-            ending=ending,
-            seconds=time.monotonic() - started,
-        )
+            else:
+                affordable = (spent + used).input_tokens <= bound.input_tokens
+                self._pause(fault, tries, spent, affordable)
 
     def _try(self, request: Request, progress: Progress) -> Fault:
         """Returns the fault to blame if `progress` has no ending.

@@ -77,6 +77,11 @@ def test_useless_replies_are_results(server, spec):
     assert endings == ["truncated", "refused", "empty", "overflow", "overflow", "overflow", "refused"]
 
 
+def test_reply_that_fills_its_limit_is_truncated_whatever_the_server_says(server):
+    server.say("cut", usage=(10, 0, 5))
+    assert connect(OPENAI, max_tokens=5).complete(PROMPT).ending is Ending.TRUNCATED
+
+
 @each_protocol
 def test_rate_limits_and_server_errors_are_retried_for_free(server, spec):
     server.fail(429, {"retry-after": "0.1"})
@@ -200,6 +205,15 @@ def test_missing_key(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "two\nlines")
     with pytest.raises(SetupError, match="characters"):
         connect(OPENAI)
+
+
+@each_protocol
+@pytest.mark.parametrize("url", ["", "127.0.0.1:80", "http://127.0.0.1:port"])
+def test_malformed_base_url(server, monkeypatch, spec, url):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+    with pytest.raises(SetupError, match="_BASE_URL is not"):
+        connect(spec)
 
 
 @pytest.mark.parametrize(
