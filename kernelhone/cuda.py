@@ -1,0 +1,426 @@
+"""Compile a CUDA C++ kernel with NVRTC and launch it on PyTorch tensors.
+
+    kernel = Kernel(SOURCE, "scale")
+    kernel[grid, block](x, y, 0.5, x.numel())
+
+This file stands alone, so that an exported kernel can carry it.
+"""
+
+import ctypes
+import io
+import numbers
+import operator
+import os
+import re
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+__all__ = ["CompileError", "Kernel"]
+
+Extent = tuple[int, int, int]
+FILE = "kernel.cu"
+_NOT_CUDA = "is not a CUDA tensor: create it with device=x.device, or register it as a buffer"
+
+# NVRTC has no C or C++ library. Includes of it are dropped, and what kernels use of it is declared below.
+_HOST_HEADER = re.compile(
+    r"""^[ \t]*\#[ \t]*include[ \t]*[<"](
+        c?(assert|float|limits|math|stdbool|stddef|stdint|inttypes|stdio|stdlib|string)(\.h)?
+        | algorithm | iostream | type_traits | utility | vector
+        | (cuda|cuda_runtime|cuda_runtime_api|device_functions|device_launch_parameters|vector_types)\.h
+    )[>"]""",
+    re.MULTILINE | re.VERBOSE,
+)
+_TYPEDEFS = """
+signed char int8_t; short int16_t; int int32_t; long long int64_t; long long intptr_t;
+unsigned char uint8_t; unsigned short uint16_t; unsigned uint32_t; unsigned long long uint64_t;
+unsigned long long uintptr_t; unsigned short ushort; unsigned uint
+"""
+_MACROS = """
+INFINITY=__builtin_bit_cast(float,0x7f800000) NAN=__builtin_bit_cast(float,0x7fffffff)
+HUGE_VALF=INFINITY HUGE_VAL=((double)INFINITY)
+FLT_MAX=3.402823466e38f FLT_MIN=1.175494351e-38f FLT_EPSILON=1.192092896e-7f
+DBL_MAX=1.7976931348623157e308 DBL_MIN=2.2250738585072014e-308 DBL_EPSILON=2.220446049250313e-16
+INT_MAX=0x7fffffff INT_MIN=(-INT_MAX-1) UINT_MAX=0xffffffffu LLONG_MAX=0x7fffffffffffffffll
+LLONG_MIN=(-LLONG_MAX-1) ULLONG_MAX=0xffffffffffffffffull LONG_MAX=0x7fffffffffffffffl LONG_MIN=(-LONG_MAX-1)
+INT32_MAX=INT_MAX INT32_MIN=INT_MIN UINT32_MAX=UINT_MAX INT64_MAX=LLONG_MAX INT64_MIN=LLONG_MIN
+UINT64_MAX=ULLONG_MAX SIZE_MAX=ULLONG_MAX M_E=2.718281828459045 M_LOG2E=1.4426950408889634
+M_LOG10E=0.4342944819032518 M_LN2=0.6931471805599453 M_LN10=2.302585092994046 M_PI=3.141592653589793
+M_PI_2=1.5707963267948966 M_PI_4=0.7853981633974483 M_1_PI=0.3183098861837907 M_2_PI=0.6366197723675814
+M_2_SQRTPI=1.1283791670955126 M_SQRT2=1.4142135623730951 M_SQRT1_2=0.7071067811865476
+"""
+# As in <cmath>, integers and mixed types are computed in double. NVRTC alone finds such calls ambiguous.
+_PROMOTED = """
+#define PROMOTE1(f) template <class T, char (*)[!__is_class(T)] = nullptr> \\
+    double f(T x) { return f((double)x); }
+#define PROMOTE2(f) template <class T, class U, char (*)[!__is_class(T) && !__is_class(U)] = nullptr> \\
+    double f(T x, U y) { return f((double)x, (double)y); }
+PROMOTE1(sqrt) PROMOTE1(rsqrt) PROMOTE1(exp) PROMOTE1(log) PROMOTE1(log2) PROMOTE1(ceil) PROMOTE1(floor)
+PROMOTE2(pow) PROMOTE2(fmax) PROMOTE2(fmin) PROMOTE2(fmod)
+"""
+# libcu++ takes most of a second to parse, so only a source that says std:: gets it.
+_STD = """
+#include <cuda/std/cmath>
+#include <cuda/std/cstdint>
+#include <cuda/std/limits>
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+namespace std {
+using namespace cuda::std;
+template <class T> constexpr T max(T a, T b) { return a < b ? b : a; }
+template <class T> constexpr T min(T a, T b) { return b < a ? b : a; }
+}
+"""
+# The compiler spells each parameter's row of _TYPES into a mangled name: 2 * row + (1 for a pointer).
+_REFLECTION = """
+struct __half; struct __half2; struct __nv_bfloat16; struct __nv_bfloat162;
+namespace kernelhone {
+template <class T, bool = __is_enum(T)> struct Row { enum { value = 0 }; };
+template <class T> struct Row<T, true> : Row<__underlying_type(T)> {};
+template <class T> struct Row<T*, false> { enum { value = 1 }; };
+%s
+template <class T> constexpr int pointee(const volatile T*) { return Row<T>::value; }
+template <class T> constexpr int code = 2 * Row<T>::value;
+template <class T> constexpr int code<T*> = 2 * pointee((T*)0) + 1;
+template <int... codes> struct Codes {};
+template <class... T> Codes<code<T>...> codes(void (*)(T...));
+template <class T> __device__ char signature;
+}
+"""
+
+
+class CType(NamedTuple):
+    name: str
+    format: str  # for `struct`; empty if it cannot be passed by value
+    dtypes: frozenset[torch.dtype]  # what a pointer to it accepts
+
+
+def _ctype(name: str, format: str, dtypes: str) -> CType:
+    return CType(name, format, frozenset(getattr(torch, dtype) for dtype in dtypes.split()))
+
+
+_ANY = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
+POINTER = _ctype("void*", "", "int64 uint64")
+_TYPES = [
+    CType("struct", "", _ANY),  # also void, and the int4 family, which carries raw bytes
+    POINTER,
+    CType("char", "b", _ANY),
+    _ctype("bool", "?", "bool uint8"),
+    _ctype("signed char", "b", "int8 uint8 bool"),
+    _ctype("unsigned char", "B", "uint8 int8 bool float8_e4m3fn float8_e5m2"),
+    _ctype("short", "h", "int16 uint16"),
+    _ctype("unsigned short", "H", "uint16 int16 float16 bfloat16"),
+    _ctype("int", "i", "int32 uint32"),
+    _ctype("unsigned", "I", "uint32 int32"),
+    _ctype("long", "q", "int64 uint64"),
+    _ctype("unsigned long", "Q", "uint64 int64"),
+    _ctype("long long", "q", "int64 uint64"),
+    _ctype("unsigned long long", "Q", "uint64 int64"),
+    _ctype("float", "f", "float32"),
+    _ctype("float2", "", "float32 complex64"),
+    _ctype("float3", "", "float32"),
+    _ctype("float4", "", "float32"),
+    _ctype("double", "d", "float64"),
+    _ctype("double2", "", "float64 complex128"),
+    _ctype("__half", "e", "float16"),
+    _ctype("__half2", "", "float16"),
+    _ctype("__nv_bfloat16", "H", "bfloat16"),
+    _ctype("__nv_bfloat162", "", "bfloat16"),
+]
+
+
+class CompileError(RuntimeError):
+    """NVRTC refused the source. The message is its log."""
+
+
+class Parameter(NamedTuple):
+    type: CType
+    pointer: bool
+
+    def number(self, value: object) -> int | float:
+        """The value as `struct` packs it. Raises TypeError if it is of the wrong kind."""
+        if not isinstance(value, numbers.Real) or not self.type.format:
+            raise TypeError
+        if self.type.name == "__nv_bfloat16":
+            return int(torch.tensor(value, dtype=torch.bfloat16, device="cpu").view(torch.uint16))
+        return float(value) if self.type.format in "efd" else operator.index(value)  # type: ignore[arg-type]
+
+    def problem(self, value: object) -> Exception | None:
+        if self.pointer:
+            if not isinstance(value, torch.Tensor):
+                return (
+                    None
+                    if value is None
+                    else TypeError(f"takes a tensor or None, not {type(value).__name__}")
+                )
+            if value.dtype not in self.type.dtypes:
+                return TypeError(f"points to {self.type.name}, but the tensor is {value.dtype}")
+            return None if value.is_cuda else TypeError(_NOT_CUDA)
+        if not self.type.format:
+            return TypeError("is a struct or vector passed by value: pass its fields one by one")
+        try:
+            struct.pack(self.type.format, self.number(value))
+        except TypeError:
+            return TypeError(f"is declared {self.type.name}, but got {type(value).__name__}")
+        except (struct.error, OverflowError):
+            return OverflowError(f"is declared {self.type.name}, which cannot hold {value}")
+        return None
+
+
+class Arguments:
+    """One kernel's arguments, laid out as cuLaunchKernel reads them from the address `table`."""
+
+    def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
+        self._name, self._parameters = name, parameters
+        formats = ["P" if each.pointer else each.type.format or "P" for each in parameters]
+        self._layout = struct.Struct("".join(f"{format}0q" for format in formats))  # 8 bytes for each
+        self._values = (ctypes.c_uint64 * len(formats))()
+        start = ctypes.addressof(self._values)
+        self._addresses = (ctypes.c_void_p * len(formats))(*range(start, start + self._layout.size, 8))
+        self.table = ctypes.addressof(self._addresses)
+        self._pointers = [(i, each.type.dtypes) for i, each in enumerate(parameters) if each.pointer]
+        self._numbers = [  # each with the Python type that needs no conversion
+            (i, {"f": float, "d": float, **dict.fromkeys("iIqQ", int)}.get(each.type.format), each)
+            for i, each in enumerate(parameters)
+            if not each.pointer
+        ]
+
+    def fill(self, args: Sequence[Any], address: Callable[[torch.Tensor], int]) -> None:
+        values = list(args)
+        try:
+            for i, dtypes in self._pointers:
+                tensor = values[i]
+                if tensor is None:
+                    values[i] = 0
+                elif tensor.dtype in dtypes:
+                    values[i] = address(tensor)
+                else:
+                    raise TypeError
+            for i, ready, parameter in self._numbers:
+                if type(values[i]) is not ready:
+                    values[i] = parameter.number(values[i])
+            self._layout.pack_into(self._values, 0, *values)
+        except (TypeError, AttributeError, IndexError, OverflowError, struct.error):
+            self.check(args)
+            raise
+
+    def check(self, args: Sequence[Any]) -> None:
+        """The slow path, which says what is wrong."""
+        if len(args) != len(self._parameters):
+            count = len(self._parameters)
+            raise TypeError(f"kernel {self._name} takes {count} arguments, but got {len(args)}") from None
+        for position, (parameter, value) in enumerate(zip(self._parameters, args, strict=True), 1):
+            if problem := parameter.problem(value):
+                raise type(problem)(f"argument {position} of kernel {self._name} {problem}") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """One source, compiled for one architecture. The dicts are keyed by kernel name."""
+
+    source: str
+    arch: int
+    cubin: bytes
+    log: str
+    symbols: dict[str, str]
+    parameters: dict[str, list[Parameter]]
+
+
+def include_folders() -> list[Path]:
+    """NVIDIA's header wheels, CuPy's copy of CUB and libcu++, then a toolkit if there is one."""
+
+    def inside(package: str, pattern: str) -> list[Path]:
+        spec = find_spec(package)
+        roots = (spec and spec.submodule_search_locations) or []
+        return [folder for root in roots for folder in sorted(Path(root).glob(pattern)) if folder.is_dir()]
+
+    folders = inside("nvidia", "cu13/include") + inside("cupy", "_core/include/cupy/_cccl/*")
+    if not any((folder / "crt").is_dir() for folder in folders):
+        folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
+    return folders
+
+
+def with_library(source: str) -> str:
+    """The source, on its own line numbers, with stand-ins for the standard headers."""
+    own = set(re.findall(r"(\w+)\s*=(?!=)", " ".join(re.findall(r"\b(?:const\w*|using)\s[^;(]*", source))))
+    own |= set(re.findall(r"\btypedef\s[\w\s]*?(\w+)\s*;", source))
+    lines = [_STD] if re.search(r"(?<!cuda::)\bstd::|\bnamespace\s+std\b", source) else []
+    lines += [f"typedef {each.strip()};" for each in _TYPEDEFS.split(";") if each.split()[-1] not in own]
+    for name, value in (macro.split("=") for macro in _MACROS.split()):
+        if name not in own:
+            lines.append(f"#ifndef {name}\n#define {name} {value}\n#endif")
+    return "\n".join([*lines, _PROMOTED, f'#line 1 "{FILE}"', _HOST_HEADER.sub("", source), ""])
+
+
+def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
+    from cuda.core import Program, ProgramOptions
+    from cuda.core._utils.cuda_utils import NVRTCError
+
+    rows = "\n".join(
+        f"template <> struct Row<{each.name}> {{ enum {{ value = {row} }}; }};"
+        for row, each in enumerate(_TYPES)
+        if row > 1
+    )
+    signatures = {name: f"&kernelhone::signature<decltype(kernelhone::codes({name}))>" for name in names}
+    options = ProgramOptions(
+        name=FILE,
+        arch=f"sm_{arch}a" if arch >= 90 else f"sm_{arch}",
+        std="c++17",
+        lineinfo=True,
+        disable_warnings=True,
+        device_as_default_execution_space=True,
+        include_path=[str(folder) for folder in include_folders()],
+        ptxas_options=["-v"],
+        no_cache=True,  # NVRTC's cache starts CUDA, and a hit leaves no log
+    )
+    log = io.StringIO()
+    program = Program(_REFLECTION % rows + with_library(source), "c++", options)
+    try:
+        code = program.compile("cubin", name_expressions=[*names, *signatures.values()], logs=log)
+    except NVRTCError as error:
+        message = str(error).partition("compilation log:")[2].strip("\0\n ") or str(error)
+        if message.startswith("__nv_name_map"):
+            message = (
+                f"{names[0]} is not one __global__ function of the source (a template needs <arguments>)"
+            )
+        raise CompileError(message) from None
+    mangled = {expression: symbol.decode() for expression, symbol in code.symbol_mapping.items()}
+    codes = {name: map(int, re.findall(r"Li(\d+)E", mangled[signatures[name]])) for name in names}
+    parameters = {
+        name: [Parameter(_TYPES[each // 2], each % 2 == 1) for each in codes[name]] for name in names
+    }
+    return Binary(source, arch, bytes(code.code), log.getvalue(), {n: mangled[n] for n in names}, parameters)
+
+
+class _Source:
+    """The kernels declared on one text. All that are known by the first launch compile together."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.names: set[str] = set()
+        self._binaries: dict[tuple[str, int], Binary] = {}
+        self._lock = threading.Lock()
+
+    def binary(self, name: str, arch: int) -> Binary:
+        with self._lock:
+            if (name, arch) not in self._binaries:
+                others = sorted(each for each in self.names - {name} if (each, arch) not in self._binaries)
+                try:
+                    binary = _compile(self.text, [name, *others], arch)
+                except CompileError:
+                    if not others:
+                        raise
+                    binary = _compile(self.text, [name], arch)  # the fault may be another kernel's
+                self._binaries.update({(each, arch): binary for each in binary.symbols})
+            return self._binaries[name, arch]
+
+
+_source = cache(_Source)
+
+
+@cache
+def _module(binary: Binary, device: int) -> int:
+    from cupy.cuda import driver
+
+    return driver.moduleLoadData(binary.cubin)
+
+
+class _Function:
+    """A kernel loaded on the current device, for the use of one thread."""
+
+    def __init__(self, kernel: "Kernel", device: int) -> None:
+        from cupy.cuda import driver, runtime
+
+        runtime.setDevice(device)  # a new thread has no current context until then
+        properties = torch.cuda.get_device_properties(device)
+        binary = kernel.binary(properties.major * 10 + properties.minor)
+        self.arguments = Arguments(kernel.name, binary.parameters[kernel.name])
+        self.handle = driver.moduleGetFunction(_module(binary, device), binary.symbols[kernel.name])
+        self.launch = driver.launchKernel
+        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.handle)
+        self.shared_limit = 48 * 1024 - static
+        self._most_shared = properties.shared_memory_per_block_optin - static
+
+    def opt_in(self) -> None:
+        from cupy.cuda import driver
+
+        attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        driver.funcSetAttribute(self.handle, attribute, self._most_shared)
+        self.shared_limit = self._most_shared
+
+
+class _Functions(threading.local):
+    def __init__(self) -> None:
+        self.loaded: dict[tuple[_Source, str, int], _Function] = {}
+
+
+_functions = _Functions()
+
+
+def _extent(value: Any) -> Extent:
+    sizes = value if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"a grid or block has one to three sizes, not {value}")
+    try:
+        x, y, z = (*map(operator.index, sizes), 1, 1)[:3]
+    except TypeError:
+        raise TypeError(f"a grid or block is an int or a tuple of ints, not {value!r}") from None
+    return x, y, z
+
+
+class Kernel:
+    """The `__global__` function `name` of `source`, compiled at its first launch.
+
+    `kernel[grid, block](*args)` launches it on PyTorch's current stream. A third item is the dynamic
+    shared memory in bytes.
+    """
+
+    def __init__(self, source: str, name: str) -> None:
+        self.name = name
+        self._source = _source(source)
+        self._source.names.add(name)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Kernel, (self._source.text, self.name)
+
+    def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
+        if type(config) is not tuple or not 2 <= len(config) <= 3:
+            raise TypeError("launch with kernel[grid, block](...) or kernel[grid, block, shared_bytes](...)")
+        grid = (config[0], 1, 1) if type(config[0]) is int else _extent(config[0])
+        block = (config[1], 1, 1) if type(config[1]) is int else _extent(config[1])
+        shared = operator.index(config[2]) if len(config) == 3 else 0
+        return lambda *args: self.launch(grid, block, shared, args)
+
+    def binary(self, arch: int) -> Binary:
+        return self._source.binary(self.name, arch)
+
+    def launch(self, grid: Extent, block: Extent, shared: int, args: Sequence[Any]) -> None:
+        devices = {each.get_device() for each in args if isinstance(each, torch.Tensor)}
+        if -1 in devices:
+            position = next(i for i, each in enumerate(args, 1) if torch.is_tensor(each) and not each.is_cuda)
+            raise TypeError(f"argument {position} of kernel {self.name} {_NOT_CUDA}")
+        if len(devices) > 1:
+            raise ValueError(f"kernel {self.name} got tensors on several GPUs: {sorted(devices)}")
+        device = devices.pop() if devices else torch.cuda.current_device()
+        if device == torch._C._cuda_getDevice():
+            self._launch_on(device, grid, block, shared, args)
+        else:
+            with torch.cuda.device(device):
+                self._launch_on(device, grid, block, shared, args)
+
+    def _launch_on(self, device: int, grid: Extent, block: Extent, shared: int, args: Sequence[Any]) -> None:
+        key, loaded = (self._source, self.name, device), _functions.loaded
+        function = loaded.get(key) or loaded.setdefault(key, _Function(self, device))
+        function.arguments.fill(args, torch.Tensor.data_ptr)
+        if shared > function.shared_limit:
+            function.opt_in()
+        if 0 not in grid:
+            stream = torch._C._cuda_getCurrentRawStream(device)
+            function.launch(function.handle, *grid, *block, shared, stream, function.arguments.table, 0)

@@ -1,0 +1,43 @@
+// What a kernel built as host code asks of the CPU runtime.
+#pragma once
+
+struct uint3 { unsigned x, y, z; };
+
+namespace kernelhone {
+
+using u64 = unsigned long long;
+using Size = decltype(sizeof 0);
+
+enum class Verdict { Correct, Incorrect, RuntimeError, Unchecked };
+enum class Collective { Sync, Shuffle, Ballot, Match, Add, Min, Max, And, Or, Xor, Active };
+struct Votes { int yes, all; };
+
+extern char dynamic_shared[] asm("kernelhone_dynamic_shared");
+
+// Waits for the block. `line` tells one barrier from another.
+Votes barrier(int vote, int line);
+// Waits for the lanes in `mask`. `operand` is the lane to read for Shuffle, and the source line for Active.
+u64 collective(Collective op, unsigned mask, u64 value = 0, int operand = 0);
+// Waits for the warp, and gives each lane the `size` bytes of every lane.
+void gather(const void* mine, Size size, void* all);
+void fence(bool device);
+
+// The halves of an atomic update. `conditional` marks those that kernels often guard with a plain read.
+void atomic_load(const volatile void* address, void* value, Size size, bool conditional);
+void atomic_store(volatile void* address, const void* value, Size size);
+
+void copy(void* to, const void* from, Size size);
+void fill(void* to, int byte, Size size);
+void copy_async(void* to, const void* from, Size size, Size zeros);
+void commit_copies();
+void wait_for_copies(Size pending);
+void require_alignment(const volatile void* address, Size alignment);
+[[noreturn]] void stop(Verdict verdict, const char* what);
+
+// Conversions of the 16-bit formats with `fraction` bits after the point.
+__attribute__((const)) unsigned short narrow(double value, int fraction);
+__attribute__((const)) float widen_half(unsigned short bits);
+// d[i] += the element `first + i` of a (m x k) times b (k x n), for i < count.
+void multiply(const float* a, const float* b, int n, int k, int first, int count, float* d);
+
+}  // namespace kernelhone
