@@ -25,7 +25,6 @@ _ANSWERS = {
     _tensor.device.__get__: torch.device("cuda", 0),
     _tensor.is_cuda.__get__: True,
     _tensor.is_cpu.__get__: False,
-    _tensor.is_meta.__get__: False,
     _tensor.get_device: 0,
 }
 _pretended: ContextVar[dict[str, Any] | None] = ContextVar("pretended", default=None)
@@ -137,17 +136,15 @@ class _Event:
         return (end._time - self._time) * 1e3
 
 
-class _Stream(nullcontext[None]):
+class _Stream(torch.Stream):
     cuda_stream = 0
     device = torch.device("cuda", 0)
     wait_event = wait_stream = synchronize = _returning(None)
     query = _returning(True)
+    record_event = _returning(_Event())
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__()
-
-    def record_event(self, event: _Event | None = None) -> _Event:
-        return event or _Event()
+    def __new__(cls, *args: object, **kwargs: object) -> "_Stream":
+        return super().__new__(cls, "cpu")
 
 
 @functools.cache

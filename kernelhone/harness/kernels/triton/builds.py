@@ -1,4 +1,4 @@
-"""Saves compiler time, and words the compiler's errors."""
+"""Saves compiler time."""
 
 import hashlib
 import importlib
@@ -9,13 +9,11 @@ import msgspec
 from triton import knobs
 from triton.backends.nvidia import compiler as nvidia
 from triton.compiler import ASTSource, CompiledKernel
-from triton.compiler.errors import CompilationError
 from triton.runtime.cache import get_cache_manager, triton_key
 
 from kernelhone.harness.gpus import GPUS
 
 _INDEX = "builds.json"
-_MESSAGE_LIMIT = 1500
 
 
 def preload() -> None:
@@ -50,7 +48,7 @@ class Family:
         self.integers = {str(path): value for path, value in declared.items() if type(value) is int}
         others = [getattr(value, "cache_key", value) for value in declared.values() if type(value) is not int]
         # Triton turns an integer argument that equals 1 into a constant.
-        types = [kind for kind in source.signature.values() if kind not in ("constexpr", "i32", "i64")]
+        types = [each for each in source.signature.items() if each[1] not in ("constexpr", "i32", "i64")]
         key = repr((source.fn.cache_key, options.hash(), types, others, list(self.integers)))
         self.cache = get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
         index = self.cache.get_file(_INDEX)
@@ -68,29 +66,3 @@ class Family:
                 if build.integers == self.integers or kernel.metadata.shared <= shared_limit:
                     return kernel
         return None
-
-
-def explain(function: Any, error: BaseException) -> str:
-    """The innermost cause of a failed compilation, with the line of the user's code that led to it."""
-    where = ""
-    while True:
-        if isinstance(error, CompilationError) and (line := _source_line(function, error)):
-            where = line
-        if error.__cause__ is None:
-            break
-        error = error.__cause__
-    if isinstance(error, CompilationError):
-        message = error.error_message or type(error).__name__
-    else:
-        message = f"{type(error).__name__}: {error}"
-    return f"{function.__name__} does not compile{where}: {message.strip()[:_MESSAGE_LIMIT]}"
-
-
-def _source_line(function: Any, error: CompilationError) -> str | None:
-    number = getattr(error.node, "lineno", None)
-    for each in (function, *function.__globals__.values()):
-        if number and isinstance(each, type(function)) and each.src == error.src:
-            decorators = next(i for i, text in enumerate(each.raw_src) if text.lstrip().startswith("def "))
-            text = each.src.splitlines()[number - 1].strip()
-            return f", line {each.starting_line_number + decorators + number - 1} (`{text}`)"
-    return None

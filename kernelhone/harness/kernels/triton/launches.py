@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from triton.compiler import ASTSource, CompiledKernel
@@ -17,12 +18,14 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from kernelhone.harness.kernels.observer import Observer
-from kernelhone.harness.kernels.triton import autotune, builds, emulator
+from kernelhone.harness.kernels.triton import autotune, builds, diagnostics, emulator
 from kernelhone.harness.kernels.triton.arguments import tensors_in
 from kernelhone.harness.kernels.triton.driver import StandInDriver
 from kernelhone.harness.kernels.triton.patching import around, replaced
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.records.task import Gpu, Language
+
+Grid = tuple[int, ...]
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _HANDLES = 6  # the arguments of a launcher that lie between the grid and the kernel's own
@@ -67,12 +70,14 @@ class _Hooks:
             )
 
     def compile(self, original: Callable[..., Any], function: JITFunction, *request: Any) -> Any:
+        build = partial(self._build, original) if self.emulate else original
         try:
-            return self._build(original, function, *request) if self.emulate else original(function, *request)
+            with diagnostics.noting_pass_errors():
+                return build(function, *request)
         except Exception as error:
             if self.tuning and isinstance(error, CompileTimeAssertionFailure | PTXASError):
                 raise  # the autotuner skips this configuration
-            self.observer.fail(Verdict.COMPILE_ERROR, builds.explain(function, error))
+            self.observer.fail(Verdict.COMPILE_ERROR, diagnostics.explain(function, error))
 
     def _build(self, original: Callable[..., Any], function: JITFunction, *request: Any) -> CompiledKernel:
         """Compile in full, unless the emulator is to run the kernel and a larger build already exists."""
@@ -91,16 +96,19 @@ class _Hooks:
         grid, arguments = tuple(map(operator.index, request[:3])), request[3 + _HANDLES :]
         tensors = list(tensors_in(arguments))
         self._validate(kernel, grid, tensors)
-        run = partial(self._emulate, kernel, grid, arguments) if self.emulate else partial(launcher, *request)
+        emulated = partial(self._emulate, kernel, grid, arguments)
+        run = partial(emulated, emulator.run) if self.emulate else partial(launcher, *request)
+        if rehearsed := any(tensor.is_meta for tensor in tensors):
+            emulated(emulator.check_offsets)
         if not self.tuning:
             spills, shared = kernel.n_spills * 4, kernel.metadata.shared
             self.observer.compiled(KernelReport(kernel.name, Language.TRITON, kernel.n_regs, spills, shared))
             if math.prod(grid):  # Triton launches nothing on an empty grid
                 self.observer.launch(kernel.name, tensors, run)
-        elif not any(tensor.is_meta for tensor in tensors):
+        elif not rehearsed:
             run()
 
-    def _validate(self, kernel: CompiledKernel, grid: tuple[int, ...], tensors: list[torch.Tensor]) -> None:
+    def _validate(self, kernel: CompiledKernel, grid: Grid, tensors: list[torch.Tensor]) -> None:
         # The emulator's own tensors are on the CPU, but the rehearsal shows which were left there.
         devices = {tensor.device.type for tensor in tensors}
         if not all(0 <= size <= limit for size, limit in zip(grid, _GRID_LIMITS, strict=True)):
@@ -113,16 +121,15 @@ class _Hooks:
             return
         self.observer.fail(Verdict.RUNTIME_ERROR, f"{kernel.name} cannot launch: {problem}.")
 
-    def _emulate(self, kernel: CompiledKernel, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
+    def _emulate(self, kernel: CompiledKernel, grid: Grid, arguments: Any, step: Callable[..., Any]) -> Any:
         try:
-            with torch._C.DisableTorchFunction(), _disable_current_modes():
-                return emulator.run(kernel, grid, arguments)
+            with torch._C.DisableTorchFunction(), _disable_current_modes(), np.errstate(all="ignore"):
+                return step(kernel, grid, arguments)
         except emulator.Fault as fault:
-            verdict, reason = fault.verdict, f"{kernel.name}{fault.where}: {fault}"
+            self.observer.fail(fault.verdict, f"{kernel.name}{fault.where}: {fault}")
         except Exception as error:  # it compiled, so the fault is the emulator's
-            verdict = Verdict.UNCHECKED
             reason = f"{kernel.name} compiles, but the CPU emulator failed on it: {error!r}"
-        self.observer.fail(verdict, reason)
+            self.observer.fail(Verdict.UNCHECKED, reason)
 
 
 def _has_no_allocator() -> bool:

@@ -6,6 +6,8 @@ program. That axis, like any other, has length 1 where the value does not vary a
 """
 
 from kernelhone.harness.kernels.triton.emulator.faults import Fault
-from kernelhone.harness.kernels.triton.emulator.grid import lower, run
+from kernelhone.harness.kernels.triton.emulator.grid import run
+from kernelhone.harness.kernels.triton.emulator.overflow import check_offsets
+from kernelhone.harness.kernels.triton.emulator.ttir import lower
 
-__all__ = ["Fault", "lower", "run"]
+__all__ = ["Fault", "check_offsets", "lower", "run"]

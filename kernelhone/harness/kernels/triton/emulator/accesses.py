@@ -80,7 +80,7 @@ def load(
         else np.broadcast(pointers, mask, mask if other is None else other).shape
     )
     lanes = _Lanes(frame, shape, mask)
-    values = np.empty(math.prod(shape) if lanes.mask is None else np.count_nonzero(lanes.mask), dtype)
+    values = np.zeros(math.prod(shape) if lanes.mask is None else np.count_nonzero(lanes.mask), dtype)
     for buffer, index, part in lanes.reach(pointers, element, "reads"):
         values[part] = buffer.view(dtype).take(index)
         if not buffer.tracks_reads:

@@ -13,45 +13,23 @@ from kernelhone.harness.kernels.triton.emulator import ttir
 from kernelhone.harness.kernels.triton.emulator.faults import Fault
 from kernelhone.harness.kernels.triton.emulator.frames import Frame, Launch
 from kernelhone.harness.kernels.triton.emulator.memory import Buffer, Memory
-from kernelhone.harness.kernels.triton.emulator.numbers import Array, rounded
-from kernelhone.harness.kernels.triton.emulator.program import Program
+from kernelhone.harness.kernels.triton.emulator.numbers import Array
+from kernelhone.harness.kernels.triton.emulator.program import Program, load
 
 _BATCH_ELEMENTS = 1 << 16  # enough to hide Python's overhead, and few enough to stay in the CPU's cache
 _ATOMIC_ROUNDING = 0.02  # how far the order of floating-point atomics may move a sum, against the largest
 
-_lowered: dict[str, str] = {}
-_programs: dict[str, Program] = {}
-
-
-def lower(kernel: CompiledKernel) -> str:
-    """Run Triton's front end, once for all builds that differ only in alignment or in warps and stages."""
-    source = kernel.src
-    constants = {path: getattr(value, "cache_key", value) for path, value in source.constants.items()}
-    key = repr(
-        (source.fn.cache_key, source.signature, constants, kernel.metadata.arch, kernel.metadata.debug)
-    )
-    if key not in _lowered:
-        _lowered[key] = ttir.generic_text(kernel)
-    return key
-
 
 def run(kernel: CompiledKernel, grid: tuple[int, ...], arguments: Sequence[Any]) -> int:
     """Execute a launch on CPU tensors, and return the bytes that it would move to and from DRAM."""
-    key = lower(kernel)
-    if key not in _programs:
-        _programs[key] = Program(ttir.functions(_lowered[key]))
-    with np.errstate(all="ignore"):
-        return _Run(_programs[key], grid, list(flatten(kernel.src.signature, arguments))).checked()
+    return _Run(load(ttir.lower(kernel)), grid, list(flatten(kernel.src.signature, arguments))).checked()
 
 
 class _Run:
     def __init__(self, program: Program, grid: tuple[int, ...], arguments: list[tuple[str, Any]]) -> None:
         memory = Memory()
         self.program, self.launch = program, Launch(grid, memory)
-        self.arguments = [
-            rounded(np.array([memory.address(name, x) if isinstance(x, torch.Tensor) else x]), kind.element)
-            for (name, x), kind in zip(arguments, program.parameters, strict=True)
-        ]
+        self.arguments = program.bind(memory, arguments)
         self.buffers = list(memory.buffers.values())
         self.programs = np.arange(math.prod(grid), dtype=np.int32)
 
@@ -96,7 +74,7 @@ class _Run:
                 offset = element - buffer.start
                 raise Fault(
                     f"a race: {self.launch.name(one)} and {self.launch.name(other)} both use "
-                    f"{buffer.name}[{offset}], one of them writes it, and the result depends on which runs first"
+                    f"{buffer.name}[{offset}], one writes it, and the result depends on which runs first"
                 )
 
 

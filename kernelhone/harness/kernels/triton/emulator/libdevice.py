@@ -27,8 +27,8 @@ def _leading_zeros(x: Array) -> Array:
 
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot
-    isfinite isinf isnan ldexp log log10 log1p log2 pow rint signbit sin sinh sqrt tan tanh trunc
+    abs acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod
+    hypot isfinite isinf isnan ldexp log log10 log1p log2 pow rint signbit sin sinh sqrt tan tanh trunc
 """
 FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
     "add": np.add,
@@ -83,7 +83,8 @@ def lookup(symbol: str, result: np.dtype[Any]) -> Callable[..., Array]:
     if "_as_" in name:
         return lambda x: x.view(result)
     if cast := re.fullmatch(r"(?:float|double)2(u?int|u?ll)_r(.)", name):
-        return lambda x: saturated(_ROUNDINGS[cast[2]](x), _INTEGERS[cast[1]])
+        integer, rounding = _INTEGERS[cast[1]], _ROUNDINGS[cast[2]]
+        return lambda x: saturated(rounding(x), integer)
     if cast := re.fullmatch(r"(u?)\w+2(?:float|double)_rn", name):
         return unsigned if cast[1] else np.asarray
     # A name can carry its type at either end, as in tanhf, isnand, popcll, fdiv_rn and fdividef.

@@ -23,7 +23,8 @@ class Buffer:
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         storage = tensor.untyped_storage()
         self.name, self.dtype, self.size = name, tensor.dtype, storage.nbytes()
-        self.bytes = np.frombuffer((ctypes.c_byte * self.size).from_address(storage.data_ptr()), np.uint8)
+        # Tensor.numpy() would leave the storage unable to grow.
+        self.bytes = np.asarray((ctypes.c_uint8 * self.size).from_address(storage.data_ptr()))
         self.grain, self.start = tensor.element_size(), int(tensor.storage_offset())
         self.length = -(-self.size // _SECTOR) * _SECTOR // self.grain
         self.read, self.written, self.atomic = (np.zeros(self.length, bool) for _ in range(3))

@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from kernelhone.harness.kernels.triton.emulator import elementwise, folds, tiles
+from kernelhone.harness.kernels.triton.emulator import elementwise, folds, tiles, ttir
 from kernelhone.harness.kernels.triton.emulator.accesses import ACCESSES
 from kernelhone.harness.kernels.triton.emulator.faults import Fault, Trap, Unmodelled
 from kernelhone.harness.kernels.triton.emulator.frames import Frame, merge, share
-from kernelhone.harness.kernels.triton.emulator.numbers import Array, stored_as
+from kernelhone.harness.kernels.triton.emulator.memory import Memory
+from kernelhone.harness.kernels.triton.emulator.numbers import Array, held_as, rounded, stored_as
 from kernelhone.harness.kernels.triton.emulator.ttir import ENTRY, Block, Op, Region
 
 Values = Sequence[Array]
@@ -21,6 +22,11 @@ Step = Callable[[Frame], None]
 
 _NO_EFFECT = ("gpu.barrier", "ttg.barrier", "llvm.intr.assume", "tt.print")
 _MAX_POLLS = 10_000
+
+
+@cache
+def load(text: str) -> "Program":
+    return Program(ttir.functions(text))
 
 
 class Program:
@@ -37,8 +43,14 @@ class Program:
         self.reread: set[str] = set()  # the arguments that launches were seen both to read and to write
         self._functions = functions
         entry = next(iter(functions.values())).regions[0]
-        self.parameters = entry[ENTRY].types
+        self._parameters = entry[ENTRY].types
         self.run = self._region(entry)
+
+    def bind(self, memory: Memory, arguments: Iterable[tuple[str, Any]]) -> Values:
+        return [
+            rounded(np.array([memory.address(name, x) if kind.element == "ptr" else x]), kind.element)
+            for (name, x), kind in zip(arguments, self._parameters, strict=True)
+        ]
 
     def _region(self, region: Region) -> Body:
         blocks: dict[str, Body] = {}
@@ -75,13 +87,15 @@ class Program:
             return partial(_raise, error)  # only a program that gets here is affected
 
     def _action(self, op: Op) -> Callable[..., Any] | None:
-        """What to call with the frame and the operands, for an operation that needs more than its operands."""
+        """For an operation that needs the frame, what to call with it and the operands."""
         bodies = [self._region(region) for region in op.regions]
         match op.name:
             case "tt.get_program_id":
-                return partial(_program_id, op.number("axis"))
+                return partial(_program_id, op)
             case "tt.get_num_programs":
-                return lambda frame: np.array([frame.launch.grid[op.number("axis")]], np.int32)
+                return lambda frame: np.array(
+                    [frame.launch.grid[op.number("axis")]], held_as(op.outputs[0].element)
+                )
             case "tt.assert":
                 return partial(_assert, op.attributes["message"])
             case "tt.call":
@@ -92,7 +106,7 @@ class Program:
             case "scf.for":
                 return partial(_for, bodies[0])
             case "scf.while":
-                return partial(_while, *bodies, _MAX_POLLS if _polls(op) else None)
+                return partial(_while, bodies[0], bodies[1], _MAX_POLLS if _polls(op) else None)
             case "tt.reduce":
                 return partial(folds.reduce, op, bodies[0])
             case "tt.scan":
@@ -135,9 +149,9 @@ def _raise(error: Exception, frame: Frame) -> None:
     raise error
 
 
-def _program_id(axis: int, frame: Frame) -> Array:
-    grid = frame.launch.grid
-    ids = frame.programs // math.prod(grid[:axis]) % grid[axis]
+def _program_id(op: Op, frame: Frame) -> Array:
+    grid, axis = frame.launch.grid, op.number("axis")
+    ids = (frame.programs // math.prod(grid[:axis]) % grid[axis]).astype(held_as(op.outputs[0].element))
     return ids[:1] if (ids == ids[0]).all() else ids
 
 
@@ -181,7 +195,8 @@ def _for(body: Body, frame: Frame, start: Array, stop: Array, stride: Array, *ca
 def _while(before: Body, after: Body, limit: int | None, frame: Frame, *initial: Array) -> Values:
     """Programs drop out of the loop as they finish."""
     count = len(frame.programs)
-    live, rows, finished = frame, np.arange(count), []
+    live, rows = frame, np.arange(count)
+    finished: list[tuple[Array, Values]] = []
     state: Values = initial
     for _ in itertools.islice(itertools.count(), limit):
         test, *state = before(live, state)

@@ -36,7 +36,9 @@ def prepare(op: Op) -> Function | None:
             )
             return lambda: constant
         case "tt.make_range":
-            steps = np.arange(op.number("start"), op.number("end"), dtype=np.int32)[None]
+            steps = np.arange(op.number("start"), op.number("end"), dtype=held_as(op.outputs[0].element))[
+                None
+            ]
             return lambda: steps
         case "tt.broadcast":
             return lambda x: x

@@ -2,20 +2,28 @@
 
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import triton
 from msgspec import Struct
 from triton._C.libtriton import ir
 from triton.compiler import CompiledKernel, make_backend
+from triton.language.semantic import TritonSemantic
+
+from kernelhone.harness.kernels.triton.patching import around
 
 _VALUE = re.compile(r"%[\w$.#-]+")
 _TYPE = re.compile(r"(?:tensor<((?:\d+x)*))?(?:!tt\.ptr<(\w+)[^>]*>|([\w!.]+))>?")
 _HEAD = re.compile(r'(?:(.+?) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^]]*)\])?(?: <\{(.*?)\}>)?')
 _ATTRIBUTE = re.compile(r'(\w+) = ("[^"]*"|\w+<[^>]*>|[^\s,]+)')
 _LOCATION = re.compile(r'#loc\d*|"([^"]+)":(\d+):\d+')
+_FRONT_END_OPTIONS = ("arch", "debug", "sanitize_overflow", "default_dot_input_precision")
+_TMA = 90
 _WITHOUT_TMA = 80  # for this architecture, Triton turns tensor descriptors into masked loads and stores
+
+_lowered: dict[str, str] = {}
 
 
 class Type(Struct, frozen=True):
@@ -68,7 +76,18 @@ def functions(text: str) -> dict[str, Op]:
     )
 
 
-def generic_text(kernel: CompiledKernel) -> str:
+def lower(kernel: CompiledKernel) -> str:
+    """Run Triton's front end, once for all builds that differ only in alignment or in warps and stages."""
+    source = kernel.src
+    constants = {path: getattr(value, "cache_key", value) for path, value in source.constants.items()}
+    options = [getattr(kernel.metadata, name) for name in _FRONT_END_OPTIONS]
+    key = repr((source.fn.cache_key, source.signature, constants, options))
+    if key not in _lowered:
+        _lowered[key] = _generic_text(kernel)
+    return _lowered[key]
+
+
+def _generic_text(kernel: CompiledKernel) -> str:
     target = kernel.metadata.target
     backend = make_backend(target)
     options = backend.parse_options(kernel.metadata._asdict())
@@ -76,7 +95,8 @@ def generic_text(kernel: CompiledKernel) -> str:
     ir.load_dialects(context)
     backend.load_dialects(context)
     codegen = backend.get_codegen_implementation(options)
-    module = kernel.src.make_ir(target, options, codegen, backend.get_module_map(), context)
+    with around(TritonSemantic, "make_tensor_descriptor", _aligned) if target.arch >= _TMA else nullcontext():
+        module = kernel.src.make_ir(target, options, codegen, backend.get_module_map(), context)
     backend.make_ttir(module, {}, options, _WITHOUT_TMA)
     # MLIR prints a module that is not valid in its generic form, which has one syntax for all operations.
     # Triton's bindings have no other way to ask for that form, so add a function with no terminator.
@@ -85,6 +105,16 @@ def generic_text(kernel: CompiledKernel) -> str:
     module.push_back(empty)
     empty.add_entry_block()
     return str(module.str())
+
+
+def _aligned(original: Callable[..., Any], semantic: TritonSemantic, *args: Any, **kwargs: Any) -> Any:
+    """Keep the hardware's rule for descriptors, which plain loads and stores would lose."""
+    descriptor = original(semantic, *args, **kwargs)
+    step = 128 // descriptor.dtype.primitive_bitwidth
+    for stride in list(descriptor.strides)[:-1]:
+        test = semantic.equal(semantic.mod(stride, step), semantic.to_tensor(0))
+        semantic.builder.create_assert(test.handle, "a descriptor's strides are multiples of 16 bytes")
+    return descriptor
 
 
 class _Parser:
