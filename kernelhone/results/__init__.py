@@ -1,0 +1,1 @@
+"""The results database. It stores and returns records, and knows nothing of what makes them."""

@@ -1,0 +1,6 @@
+"""The entry point that alembic runs."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

@@ -1,0 +1,146 @@
+"""The tables. A change here needs a file in `migrations/versions` and a higher `VERSION`.
+
+SQLite reads a row from the left, so long texts come last.
+"""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Boolean, Column, Dialect, Float, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy.types import TypeDecorator
+
+from kernelhone.records.evaluation import Evaluation
+from kernelhone.records.exchange import Advice
+from kernelhone.records.profile import Profile
+from kernelhone.records.task import Machine
+
+VERSION = "1"
+
+
+class Json(TypeDecorator[Any]):
+    """A typed record, kept as text that SQLite's JSON functions can read."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, shape: Any) -> None:
+        super().__init__()
+        self.shape = shape
+        self._decoder = msgspec.json.Decoder(shape)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._decoder.decode(value)
+
+
+def _usage() -> list[Column[Any]]:
+    return [
+        Column("input_tokens", Integer, nullable=False),
+        Column("cached_tokens", Integer, nullable=False),
+        Column("output_tokens", Integer, nullable=False),
+        Column("cost_usd", Float),
+        Column("estimated", Boolean, nullable=False),
+    ]
+
+
+metadata = MetaData()
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("sizes", Json(dict[str, int]), nullable=False),
+    Column("operations", Json(dict[str, int]), nullable=False),
+    Column("source", Text, nullable=False),
+    Column("imported", Json(dict[str, str]), nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("task", Text, nullable=False),
+    Column("task_version", ForeignKey("tasks.version"), nullable=False),
+    Column("key", Text, nullable=False),
+    Column("language", Text, nullable=False),
+    Column("precision", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("strategy", Text, nullable=False),
+    Column("sample", Integer, nullable=False),
+    Column("seed", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("best_id", Integer),
+    *_usage(),
+    Column("started", Float, nullable=False),
+    Column("updated", Float, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("file", Text),
+    Column("prompts_hash", Text),
+    Column("served", Json(list[str]), nullable=False),
+    Column("settings", Json(dict[str, Any]), nullable=False),
+    Column("machine", Json(Machine), nullable=False),
+    Index("runs_by_task", "task"),
+    Index("runs_by_version", "task_version"),
+    Index("runs_by_key", "key"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("slot", Integer, nullable=False),
+    Column("author", Text, nullable=False),
+    Column("template", Text),
+    Column("parent_id", ForeignKey("attempts.id")),
+    Column("parents", Json(list[int]), nullable=False),
+    Column("duplicate_of", ForeignKey("attempts.id")),
+    Column("verdict", Text),
+    Column("speedup", Float),
+    Column("score", Float, nullable=False),
+    Column("created", Float, nullable=False),
+    Column("judged_in", Integer),
+    Column("followed", Text),
+    Column("advice", Json(Advice)),
+    Column("evaluation", Json(Evaluation)),
+    Column("profile", Json(Profile)),
+    Column("source", Text, nullable=False),
+    Index("attempts_by_run", "run_id"),
+    Index("attempts_by_author", "author"),
+)
+
+system_prompts = Table(
+    "system_prompts",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+exchanges = Table(
+    "exchanges",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("attempt_id", ForeignKey("attempts.id")),
+    Column("round", Integer, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("ending", Text),
+    *_usage(),
+    Column("seconds", Float, nullable=False),
+    Column("replayed", Boolean, nullable=False),
+    Column("system_hash", ForeignKey("system_prompts.hash"), nullable=False),
+    Column("prompt", Text, nullable=False),
+    Column("reply", Text, nullable=False),
+    Index("exchanges_by_run", "run_id"),
+)

@@ -1,0 +1,164 @@
+"""A bench that reads its verdicts off the candidates, and records to go with it.
+
+Run as a script, this is the real command line on that bench.
+"""
+
+import re
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+
+from msgspec.structs import replace
+
+from kernelhone.errors import SetupError
+from kernelhone.harness.gpus import GPUS
+from kernelhone.records.evaluation import Checked, Evaluation, Interval, Measurement, Tuned, Verdict
+from kernelhone.records.graph import Argument, Graph, Node, Program
+from kernelhone.records.profile import Profile, Source
+from kernelhone.records.run import Attempt, Author, Run
+from kernelhone.records.task import Language, Machine, Precision, TaskInfo
+from kernelhone.results.journal import Journal
+
+MACHINE = Machine(device="H100", target=GPUS["H100"], versions={"torch": "2"}, confinement=["files"])
+ADVICE = '{"finding": "the loads are scalar", "remedy": "load 16 bytes at once"}'
+
+
+def kernel(result, extra=""):
+    """A candidate whose `result` is a speedup, or the name of a verdict."""
+    return f"import torch\nRESULT = '{result}'\n{extra}\nclass ModelNew: ...\n"
+
+
+def reply(result, extra=""):
+    return f"Here it is.\n```python\n{kernel(result, extra)}```"
+
+
+def evaluation(result, reason="element 7 is off by 0.5"):
+    if result in list(Verdict):
+        return Evaluation(verdict=Verdict(result), reason=reason, device="H100", target="H100")
+    speedup = float(result)
+    measured = Measurement(
+        sizes={"rows": 8},
+        ms=Interval(1 / speedup, 1 / speedup, 1 / speedup),
+        baseline_ms={"eager": Interval(1, 1, 1)},
+        speedups={"eager": Interval(speedup, speedup * 0.99, speedup * 1.01)},
+        peak_bytes=1 << 20,
+    )
+    return Evaluation(
+        verdict=Verdict.CORRECT,
+        reason="",
+        device="H100",
+        target="H100",
+        speedup=speedup,
+        checked=[Checked({"rows": 8}, [[8, 8]], ["own", "signed"])],
+        measurements=[measured],
+    )
+
+
+def task_info(name="softmax"):
+    return TaskInfo(
+        name=name,
+        path=f"{name}.py",
+        source=f"class Model: ...  # {name}",
+        imported={},
+        version=f"version-of-{name}",
+        sizes={"rows": 8},
+        varied=[{"rows": 8}],
+        inputs=["float32[8, 8]"],
+        outputs=["float32[8, 8]"],
+        precision=Precision.DEFAULT,
+        floor_ms=0.1,
+        operations=[],
+    )
+
+
+def start_run(database, task="softmax", operations=("softmax",), **fields):
+    defaults = {
+        "task": task,
+        "task_version": task_info(task).version,
+        "key": task,
+        "language": Language.TRITON,
+        "precision": Precision.DEFAULT,
+        "model": "openai:a",
+        "strategy": "tree",
+        "sample": 0,
+        "seed": 0,
+        "settings": {},
+        "machine": MACHINE,
+        "prompts_hash": "0" * 16,
+    }
+    return Journal.start(database, Run(**defaults | fields), task_info(task), Counter(operations))
+
+
+def attempt(result, round=1, slot=0, author=Author.MODEL, **fields):
+    fields = {"source": kernel(result), "evaluation": evaluation(result)} | fields
+    return Attempt(round=round, slot=slot, author=author, **fields)
+
+
+class Bench:
+    """Also stands in for the harness. `CONFIRMED` and `TUNED` in a candidate give its later results."""
+
+    capacity = 2
+    machine = MACHINE
+
+    def __init__(self):
+        self.info = task_info()
+        self.confined = True
+        self.built_in = kernel(1.2)
+        self.calls = {"evaluate": [], "confirm": [], "profile": [], "tune": []}
+        self.before_evaluating = lambda source: None
+
+    def install(self, patch):
+        """`patch` is `setattr`, or pytest's."""
+        from kernelhone.agent import builtin, workshop
+
+        def write(*_):
+            if self.built_in is None:
+                raise builtin.NothingToFuse("It is one matmul.")
+            return self.built_in
+
+        patch(workshop, "Harness", lambda options: nullcontext(self))
+        patch(builtin, "write", write)
+        return self
+
+    @contextmanager
+    def open(self, task, sizes, vary):
+        yield self
+
+    def require_confinement(self):
+        if not self.confined:
+            raise SetupError("Candidates cannot be confined. Pass --unconfined.")
+
+    def graph(self):
+        node = Node(operation="softmax", function="torch.softmax", args=[Argument("x")])
+        return Graph(
+            "x", [Program(built=[], guards=[], inputs=[], tensors={}, aliased=[], nodes=[node], output=node)]
+        )
+
+    def evaluate(self, source):
+        self.before_evaluating(source)
+        return evaluation(self._read("evaluate", source, "RESULT"))
+
+    def confirm(self, source, first):
+        result = self._read("confirm", source, "CONFIRMED")
+        return evaluation(result) if result else replace(first, notes=["confirmed"])
+
+    def profile(self, source, evaluation):
+        self.calls["profile"].append(source)
+        return Profile(source=Source.TORCH, target="H100", ms=0.5, remedy="Install Nsight Compute.")
+
+    def tune(self, source):
+        result = self._read("tune", source, "TUNED")
+        return Tuned(kernel(result), {"BLOCK": 256}, evaluation(result), 3, 0) if result else None
+
+    def _read(self, method, source, name):
+        self.calls[method].append(source)
+        found = re.search(rf"^{name} *= *'(.*)'", source, re.MULTILINE)
+        return found and found[1]
+
+
+if __name__ == "__main__":
+    import time
+
+    from kernelhone.cli import main
+
+    Bench().install(setattr).before_evaluating = lambda source: "SLOW" in source and time.sleep(60)
+    main()
