@@ -1,0 +1,94 @@
+"""Limits on spending. A call goes ahead only if the most that it can use still fits."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from kernelhone.records.exchange import Usage
+
+
+class OutOfBudget(Exception):
+    """The ordinary end of a run that has met a limit. The message says which, and how to raise it."""
+
+
+class Budget:
+    """Dollars bound priced models, and tokens the others. Whatever is spent also counts against `parent`."""
+
+    def __init__(
+        self, dollars: float, tokens: int, seconds: float | None = None, parent: "Budget | None" = None
+    ) -> None:
+        self._dollars, self._tokens, self._parent = dollars, tokens, parent
+        self._deadline = time.monotonic() + (seconds or math.inf)
+        self.refused = False  # whether a call has been turned down
+        self._spent: list[Usage] = []
+        self._in_flight: list[Usage] = []
+        self._changed = threading.Condition()
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() >= self._deadline or (self._parent is not None and self._parent.expired)
+
+    def affords(self, *bounds: Usage) -> bool:
+        """Whether these calls would fit once those in flight have ended, if those cost nothing."""
+        with self._changed:
+            return not self._shortfall(bounds) and (self._parent is None or self._parent.affords(*bounds))
+
+    @contextmanager
+    def holding(self, bound: Usage) -> Iterator[None]:
+        """Set `bound` aside during a call. Waits where calls in flight may yet leave room for it."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._shortfall([bound]) or not self._shortfall([bound, *self._in_flight])
+            )
+            if shortfall := self._shortfall([bound]):
+                self.refused = True
+                raise OutOfBudget(shortfall)
+            self._in_flight.append(bound)
+        try:
+            with self._parent.holding(bound) if self._parent else nullcontext():
+                yield
+        except OutOfBudget:
+            self.refused = True
+            raise
+        finally:
+            with self._changed:
+                self._in_flight.remove(bound)
+                self._changed.notify_all()
+
+    def recall(self, usage: Usage) -> None:
+        """Count what was spent before a run was resumed. It is no part of what `parent` allows now."""
+        with self._changed:
+            self._spent.append(usage)
+
+    def spend(self, usage: Usage) -> None:
+        self.recall(usage)
+        if self._parent:
+            self._parent.spend(usage)
+
+    def _shortfall(self, bounds: Iterable[Usage]) -> str | None:
+        if self.expired:
+            return "Time ran out (--max-time)."
+        (dollars, tokens), (more_dollars, more_tokens) = _totals(self._spent), _totals(bounds)
+        if more_dollars and dollars + more_dollars > self._dollars:
+            return (
+                f"The next call could cost ${more_dollars:.2f}, and ${max(self._dollars - dollars, 0):.2f} "
+                f"of ${self._dollars:.2f} is left. Raise --max-cost, or lower --reply-tokens."
+            )
+        if more_tokens and not self._dollars:
+            return "The model's price is unknown, so a call could cost more than --max-cost 0."
+        if more_tokens and tokens + more_tokens > self._tokens:
+            return (
+                f"The next call could use {more_tokens:,} tokens, and {max(self._tokens - tokens, 0):,} "
+                f"of {self._tokens:,} are left. Raise --max-tokens, or lower --reply-tokens."
+            )
+        return None
+
+
+def _totals(usages: Iterable[Usage]) -> tuple[float, int]:
+    """The dollars of the priced calls, and the tokens of the rest."""
+    listed = list(usages)
+    return sum(each.cost_usd or 0 for each in listed), sum(
+        each.tokens for each in listed if each.cost_usd is None
+    )

@@ -1,0 +1,107 @@
+"""Takes stored attempts to their verdicts, keeps track of the best, and has correct ones tuned."""
+
+import io
+import threading
+import tokenize
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from kernelhone.agent.budget import Budget
+from kernelhone.agent.events import Emit, Examined, Notice, Working
+from kernelhone.records.evaluation import Evaluation
+from kernelhone.records.profile import Profile
+from kernelhone.records.run import Attempt, Author
+from kernelhone.results.journal import Journal
+
+if TYPE_CHECKING:
+    from kernelhone.harness import Bench
+
+
+class Examiner:
+    """Each method does only what is not yet stored, so a resumed run can call it again. Thread-safe."""
+
+    def __init__(self, bench: "Bench", journal: Journal, budget: Budget, emit: Emit) -> None:
+        self._bench, self._journal, self._budget, self._emit = bench, journal, budget, emit
+        self._room = threading.Semaphore(bench.capacity)
+        self._podium = threading.Lock()
+        self._turns: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+        self._originals = {
+            fingerprint(each.source): each
+            for each in journal.attempts
+            if each.source and each.evaluation and not each.duplicate_of
+        }
+        self._remedies: set[str] = set()
+
+    def examine(self, attempt: Attempt) -> None:
+        if attempt.evaluation is None:
+            self._evaluate(attempt)
+        if attempt.correct and not attempt.duplicate_of and not self._budget.expired:
+            self._tune(attempt)
+
+    def profile(self, attempt: Attempt) -> Profile | None:
+        """A profile can take long, so it is made when a prompt first needs it."""
+        with self._turns[attempt.id]:
+            if attempt.profile is None and attempt.evaluation and attempt.correct:
+                self._emit(Working(f"profiling #{attempt.id}"))
+                with self._room:
+                    attempt.profile = self._bench.profile(attempt.source, attempt.evaluation)
+                self._journal.save(attempt)
+                if (remedy := attempt.profile.remedy) and remedy not in self._remedies:
+                    self._remedies.add(remedy)
+                    self._emit(Notice(remedy))
+        return attempt.profile
+
+    def _evaluate(self, attempt: Attempt) -> None:
+        self._emit(Working(f"checking #{attempt.id}"))
+        key = fingerprint(attempt.source)
+        with self._turns[key]:
+            if original := self._originals.get(key):
+                attempt.duplicate_of, attempt.evaluation = original.id, original.evaluation
+                self._emit(Examined(self._journal.save(attempt), best=False))
+                return
+            with self._room:
+                evaluation = self._bench.evaluate(attempt.source)
+            self._rank(attempt, evaluation)
+
+    def _tune(self, attempt: Attempt) -> None:
+        if any(
+            each.author is Author.TUNER and each.parents == [attempt.id] for each in self._journal.attempts
+        ):
+            return
+        self._emit(Working(f"tuning #{attempt.id}"))
+        with self._room:
+            tuned = self._bench.tune(attempt.source)
+        if tuned:
+            child = Attempt(
+                round=attempt.round,
+                slot=attempt.slot,
+                author=Author.TUNER,
+                source=tuned.source,
+                parents=[attempt.id],
+            )
+            self._rank(child, tuned.evaluation)
+
+    def _rank(self, attempt: Attempt, evaluation: Evaluation) -> None:
+        """Store the verdict. A new best has to win twice: the second time measured afresh, and sanitized."""
+        with self._podium:
+            standing = self._journal.best.evaluation if self._journal.best else None
+            if best := evaluation.beats(standing):
+                evaluation = self._bench.confirm(attempt.source, evaluation)
+                best = evaluation.beats(standing)
+            attempt.evaluation = evaluation
+            self._journal.save(attempt, best=best)
+            self._originals.setdefault(fingerprint(attempt.source), attempt)
+            self._emit(Examined(attempt, best))
+
+
+def fingerprint(source: str) -> Hashable:
+    """Equal for sources that differ only in comments and spacing."""
+    try:
+        return tuple(
+            token.string.strip() or token.type
+            for token in tokenize.generate_tokens(io.StringIO(source).readline)
+            if token.type not in (tokenize.COMMENT, tokenize.NL)
+        )
+    except (tokenize.TokenError, SyntaxError, SystemError):  # Python 3.12 meets a null byte with the last
+        return source

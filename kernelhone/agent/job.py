@@ -1,0 +1,180 @@
+"""One task's job: sets up each sample's run, plays it, and files its best kernel."""
+
+import hashlib
+import secrets
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from kernelhone.agent import builtin
+from kernelhone.agent.budget import Budget
+from kernelhone.agent.dialogue import Dialogue
+from kernelhone.agent.events import Began, Emit, Ended, Notice, Working
+from kernelhone.agent.examiner import Examiner
+from kernelhone.agent.filing import file_kernel
+from kernelhone.agent.loop import search
+from kernelhone.agent.providers import Abandoned
+from kernelhone.agent.providers.keys import redact
+from kernelhone.agent.settings import Recall, Settings
+from kernelhone.agent.workshop import Workshop
+from kernelhone.errors import TaskError, UsageError
+from kernelhone.records.exchange import Assignment, Memory
+from kernelhone.records.graph import Graph, describe
+from kernelhone.records.run import Attempt, Author, Run, Status
+from kernelhone.results import queries
+from kernelhone.results.journal import Journal
+from kernelhone.results.memory import recall
+
+if TYPE_CHECKING:
+    from kernelhone.harness import Bench
+
+# A run is resumed only if its other settings are the same.
+_MAY_CHANGE = {
+    *("rounds", "samples", "max_cost", "max_time", "max_attempts", "max_tokens", "reply_tokens"),
+    *("resume", "judge", "timeout", "unconfined", "db", "out"),
+}
+_IDENTITY = [name for name in Settings.__struct_fields__ if name not in _MAY_CHANGE]
+
+
+class Job:
+    def __init__(
+        self, settings: Settings, start: str | None, shop: Workshop, bench: "Bench", emit: Emit
+    ) -> None:
+        self._settings, self._start, self._shop, self._bench, self._emit = settings, start, shop, bench, emit
+        if bench.info.unusable:
+            raise TaskError(
+                f"{bench.info.name} cannot tell a right kernel from a wrong one: {bench.info.unusable}"
+            )
+        if shop.models:
+            bench.require_confinement()
+        self._budget = Budget(settings.max_cost, settings.max_tokens, settings.max_time, shop.total)
+        self._graph: Graph | None = None
+        self._untraceable = ""
+        emit(Working("tracing the task"))
+        try:
+            self._graph = bench.graph()
+        except TaskError as error:
+            self._untraceable = str(error)
+        emit(Working(""))
+
+    def play(self) -> list[Run]:
+        """The samples share the task's budget, and one that it cannot pay for is not begun."""
+        wanted = [self._describe(sample) for sample in range(self._settings.samples)]
+        if self._settings.resume:
+            self._take_stock(wanted)
+        runs: list[Run] = []
+        for run in wanted:
+            if self._budget.refused:
+                self._emit(Notice(f"The budget ran out after {len(runs)} of {len(wanted)} samples."))
+                break
+            journal = Journal.resume(self._shop.database, run) if self._settings.resume else None
+            operations = self._graph.operations() if self._graph else {}
+            runs.append(
+                self._play(journal or Journal.start(self._shop.database, run, self._bench.info, operations))
+            )
+        return runs
+
+    def _play(self, journal: Journal) -> Run:
+        status, reason = Status.FAILED, ""
+        try:
+            self._emit(Began(journal.run, journal.attempts))
+            if not journal.attempts or journal.attempts[-1].round == 0:
+                self._plant(journal)
+            examiner = Examiner(self._bench, journal, self._budget, self._emit)
+            dialogue = self._shop.models and Dialogue(
+                self._shop.models, self._assignment(journal.run), journal, examiner, self._budget, self._emit
+            )
+            status, reason = Status.FINISHED, search(self._settings, journal, examiner, dialogue, self._emit)
+        except (KeyboardInterrupt, Abandoned):
+            status = Status.INTERRUPTED
+            raise
+        except Exception as error:
+            reason = str(error)
+            raise
+        finally:
+            journal.end(status, reason)
+            file_kernel(journal, self._settings.out, self._emit)
+            self._emit(Ended(journal.run, journal.attempts))
+        return journal.run
+
+    def _plant(self, journal: Journal) -> None:
+        """Store the attempts that need no model: the built-in coder's kernel, and the user's."""
+        authors = {attempt.author for attempt in journal.attempts}
+        if Author.BUILTIN not in authors and not self._settings.benchmark and (source := self._built_in()):
+            journal.save(Attempt(round=0, slot=0, author=Author.BUILTIN, source=source))
+        if Author.USER not in authors and self._start is not None:
+            journal.save(Attempt(round=0, slot=1, author=Author.USER, source=self._start))
+
+    def _built_in(self) -> str | None:
+        if self._graph is None:
+            self._emit(Notice(f"The built-in coder cannot read this task. {self._untraceable}"))
+            return None
+        try:
+            return builtin.write(self._graph, self._bench.info, self._settings.language)
+        except builtin.NothingToFuse as nothing:
+            self._emit(Notice(f"The built-in coder found nothing to fuse. {nothing}"))
+            return None
+
+    def _assignment(self, run: Run) -> Assignment:
+        settings, memory = self._settings, Memory()
+        if settings.memory is not Recall.OFF and not settings.benchmark:
+            with self._shop.database.transaction() as connection:
+                memory = recall(connection, run, every_task=settings.memory is Recall.ALL)
+        return Assignment(
+            task=self._bench.info,
+            machine=self._bench.machine,
+            language=settings.language,
+            graph=describe(self._graph) if self._graph else "",
+            hint=settings.hint,
+            memory=memory,
+        )
+
+    def _describe(self, sample: int) -> Run:
+        settings, info, machine = self._settings, self._bench.info, self._bench.machine
+        stored = _without_secrets(msgspec.to_builtins(asdict(settings)))
+        identity = [
+            info.version,
+            machine.device,
+            machine.target.name,
+            sample,
+            [stored[name] for name in _IDENTITY],
+        ]
+        return Run(
+            task=info.name,
+            task_version=info.version,
+            key=hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:32],
+            language=settings.language,
+            precision=settings.precision,
+            model=stored["model"],
+            strategy=settings.strategy,
+            sample=sample,
+            seed=secrets.randbits(31) if settings.seed is None else settings.seed + sample,
+            settings=stored,
+            machine=machine,
+            prompts_hash=self._shop.models.prompts.hash if self._shop.models else None,
+        )
+
+    def _take_stock(self, wanted: list[Run]) -> None:
+        """Count what the runs to be resumed have spent. Refuse to pay anew for one that a setting hides."""
+        with self._shop.database.transaction() as connection:
+            found = [run for each in wanted for run in queries.runs(connection, key=each.key, limit=1)]
+            for run in found:
+                for exchange in queries.exchanges_of(connection, run.id):
+                    self._budget.recall(exchange.usage)
+            latest = queries.runs(connection, task=wanted[0].task, limit=1)
+        if not found and latest and latest[0].status is not Status.FINISHED:
+            old, new = latest[0].settings, wanted[0].settings
+            changes = [f"{name} was {old.get(name)}" for name in _IDENTITY if old.get(name) != new[name]]
+            why = ", ".join(changes) or "the task or the GPU has changed"
+            raise UsageError(
+                f"Run {latest[0].id} cannot be resumed: {why}. "
+                "Repeat its command with --resume, or leave --resume out to start over."
+            )
+
+
+def _without_secrets(value: Any) -> Any:
+    """A `cmd:` model's command line or a provider's parameters can hold a key."""
+    if isinstance(value, dict):
+        return {name: _without_secrets(each) for name, each in value.items()}
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,176 @@
+"""Settings come from flags, then KERNELHONE_* variables, then kernelhone.toml in the working directory."""
+
+import difflib
+import os
+import sys
+import tomllib
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kernelhone.errors import UsageError
+from kernelhone.records.task import Language, Precision, Sizes
+
+if TYPE_CHECKING:
+    from kernelhone.harness import Options
+
+FILE = Path("kernelhone.toml")
+BUILTIN = "builtin"
+NO_JUDGE = "none"
+_PREFIX = "KERNELHONE_"
+
+Count = Annotated[int, Meta(ge=1, le=10_000)]
+Tokens = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class Strategy(StrEnum):
+    TREE = "tree"
+    REFINE = "refine"
+    BEAM = "beam"
+    CONTRASTIVE = "contrastive"
+    EVOLVE = "evolve"
+
+
+class Recall(StrEnum):
+    """Which other tasks the model may be shown."""
+
+    SEEN = "seen"  # those that were run with the same model
+    ALL = "all"
+    OFF = "off"  # none, and nothing of this task's earlier runs either
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    language: Language = Language.TRITON
+    model: str = BUILTIN
+    judge: str | None = None
+    effort: str | None = None
+    reply_tokens: Tokens | None = None
+    params: dict[str, Any] = {}
+    hint: Annotated[str, Meta(max_length=100_000)] = ""
+    prompts: str | None = None
+    memory: Recall = Recall.SEEN
+
+    strategy: Strategy = Strategy.TREE
+    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 8
+    width: Annotated[int, Meta(ge=1, le=64)] | None = None
+    start: str | None = None
+    benchmark: bool = False
+    samples: Count = 1
+    resume: bool = False
+
+    max_cost: Annotated[float, Meta(ge=0, le=sys.float_info.max)] = 2.0
+    max_time: Seconds | None = None
+    max_attempts: Count | None = None
+    max_tokens: Tokens = 1_000_000
+
+    sizes: Sizes = {}
+    vary: dict[str, list[int]] = {}
+    gpu: str | None = None
+    precision: Precision = Precision.DEFAULT
+    timeout: Seconds = 60
+    unconfined: bool = False
+    seed: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+
+    db: Annotated[str, Meta(min_length=1)] = "results.db"
+    out: str = "kernels"
+
+    @property
+    def has_model(self) -> bool:
+        return self.model != BUILTIN
+
+    @property
+    def harness(self) -> "Options":
+        from kernelhone.harness import Options
+
+        return Options(
+            gpu=self.gpu,
+            precision=self.precision,
+            timeout=self.timeout,
+            unconfined=self.unconfined,
+            seed=self.seed,
+        )
+
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_FLAGS_ONLY = {"start", "resume", "sizes", "vary"}  # they describe one job
+_STANDING = [name for name in _TYPES if name not in _FLAGS_ONLY]
+
+
+def load(**flags: Any) -> Settings:
+    """Settle the named settings, looking up those whose flag is None. The rest keep their defaults."""
+    environment, file = _environment(), _file()
+    values = {}
+    for name, flag in flags.items():
+        if flag is not None:
+            values[name] = _checked(name, flag, f"--{name.replace('_', '-')}")
+        elif name in environment:
+            values[name] = _checked(name, environment[name], _PREFIX + name.upper())
+        elif name in file:
+            values[name] = _harmless(name, _checked(name, file[name], f"{name} in {FILE}"))
+    return Settings(**values)
+
+
+def _checked(name: str, value: Any, origin: str) -> Any:
+    try:
+        if name == "params" and isinstance(value, str):
+            value = msgspec.json.decode(value)
+        msgspec.json.encode(value)  # it will be stored, so it must be valid Unicode
+        return msgspec.convert(value, _TYPES[name], strict=False)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        kind = _TYPES[name]
+        choices = f"Choose one of {', '.join(kind)}" if isinstance(kind, type(Strategy)) else error
+        raise UsageError(f"{origin} cannot be {value!r:.80}. {choices}.") from error
+
+
+def _harmless(name: str, value: Any) -> Any:
+    """The file may have come with a cloned repository, so it cannot have anything run unconfined."""
+    command = str(value).startswith("cmd:")
+    risks = {
+        "model": command and "name a command to run",
+        "judge": command and "name a command to run",
+        "prompts": value and "name templates, which can run code",
+        "unconfined": value and "turn confinement off",
+    }
+    if what := risks.get(name):
+        raise UsageError(
+            f"{FILE} may not {what}, since such a file can come with someone else's repository. "
+            f"If you mean it, pass --{name} or set {_PREFIX}{name.upper()}."
+        )
+    return value
+
+
+def _environment() -> dict[str, str]:
+    """A variable that resembles no setting is left alone: it may be another program's."""
+    found = {
+        key.removeprefix(_PREFIX).lower(): text for key, text in os.environ.items() if key.startswith(_PREFIX)
+    }
+    for name in found.keys() - _STANDING:
+        if near := _nearest(name, _STANDING, 0.8):
+            raise UsageError(
+                f"{_PREFIX}{name.upper()} is not a setting. Did you mean {_PREFIX}{near.upper()}?"
+            )
+    return {name: text for name, text in found.items() if text and name in _STANDING}
+
+
+def _file() -> dict[str, Any]:
+    try:
+        table = tomllib.loads(FILE.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {FILE}, which must be TOML in UTF-8: {error}.") from error
+    found = {key.replace("-", "_"): value for key, value in table.items()}
+    for name in sorted(found.keys() - _STANDING):
+        near = _nearest(name, _STANDING, 0.6)
+        remedy = f"Did you mean {near}?" if near else f"The settings are {', '.join(_STANDING)}."
+        raise UsageError(f"{name} is not a setting of {FILE}. {remedy}")
+    return found
+
+
+def _nearest(word: str, words: Iterable[str], cutoff: float) -> str | None:
+    return next(iter(difflib.get_close_matches(word, words, 1, cutoff)), None)
