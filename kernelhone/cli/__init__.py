@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from kernelhone.cli import browse, optimize
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -14,6 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(optimize.optimize)
+app.command()(browse.runs)
+app.command()(browse.show)
 
 
 def main() -> None:

@@ -1,0 +1,94 @@
+"""Runs and attempts in words and in JSON, for the commands that show them."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+from rich.text import Text
+
+from kernelhone.agent.settings import Settings
+from kernelhone.cli import render
+from kernelhone.records.exchange import Advice, Usage
+from kernelhone.records.run import Attempt, Author, Exchange, Run
+from kernelhone.records.task import Language
+
+LANGUAGES = {Language.TRITON: "Triton", Language.CUDA: "CUDA"}
+AUTHORS = {
+    Author.BUILTIN: "the built-in coder",
+    Author.MODEL: "the model",
+    Author.TUNER: "the tuner",
+    Author.USER: "you",
+}
+_ORIGINS = {Author.BUILTIN: "built-in", Author.TUNER: "tune", Author.USER: "yours"}
+_NOT_IN_A_LINE = {"id", "key", "best", "file", "settings", "machine"}
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    best = None
+    if run.best:
+        credit = {"attempt": run.best.attempt, "author": run.best.author, "candidate": run.file}
+        best = credit | asdict(run.best.evaluation)
+    line = {
+        "run": run.id,
+        "task": run.task,
+        "attempts": run.attempts,
+        "cost_usd": run.usage.cost_usd,
+        "best": best,
+    }
+    return line | {name: value for name, value in asdict(run).items() if name not in _NOT_IN_A_LINE}
+
+
+def attempt_json(attempt: Attempt, exchanges: list[Exchange]) -> dict[str, Any]:
+    fields = asdict(attempt)
+    names = {"attempt": fields.pop("id"), "run": fields.pop("run_id"), "verdict": attempt.verdict}
+    return names | fields | {"exchanges": [each for each in exchanges if each.attempt_id == attempt.id]}
+
+
+def heading(run: Run) -> Text:
+    target = f" → {LANGUAGES[run.language]} for {run.machine.target.name}"
+    return Text.assemble((run.task, "bold"), target, (f"  run {run.id}", "dim"))
+
+
+def origin(attempt: Attempt) -> str:
+    parents = [f"#{parent}" for parent in attempt.parents]
+    return " ".join([attempt.template or _ORIGINS[attempt.author], *parents])
+
+
+def outcome(attempt: Attempt, best: bool) -> Text:
+    """The verdict and the speedup, or what went wrong."""
+    if attempt.evaluation is None:
+        return Text("not yet evaluated", "dim")
+    line = render.verdict(attempt.evaluation.verdict) if attempt.source else Text("✗ no kernel", "red")
+    line.align("left", 17)
+    detail = Text(f"the same as #{attempt.duplicate_of}", "dim") if attempt.duplicate_of else None
+    return Text.assemble(
+        line, detail or render.summary(attempt.evaluation), ("  ★ best" if best else "", "yellow")
+    )
+
+
+def advice(given: Advice | None) -> str:
+    return " ".join(f"{given.finding} → {given.remedy}".split()) if given else "gave no usable advice"
+
+
+def cost(usage: Usage) -> str:
+    if usage.cost_usd is None:
+        return "unknown"
+    return f"${usage.cost_usd:.4f}" if 0 < usage.cost_usd < 0.01 else f"${usage.cost_usd:,.2f}"
+
+
+def spending(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+    return f"{'about ' if usage.estimated else ''}{tokens}, cost {cost(usage)}"
+
+
+def short(path: str) -> str:
+    file = Path(path)
+    return str(file.relative_to(Path.cwd())) if file.is_relative_to(Path.cwd()) else path
+
+
+def command(*words: object, db: str | None = None) -> str:
+    """A command line that can be pasted into a shell."""
+    database = ["--db", db] if db and db != Settings().db else []
+    return shlex.join(["kernelhone", *map(str, words), *database])

@@ -1,0 +1,84 @@
+"""The end of a run: the best kernel, what is known of it, and what to run next."""
+
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from kernelhone.agent.settings import Settings
+from kernelhone.cli import describe, render
+from kernelhone.cli.describe import command
+from kernelhone.cli.output import facts
+from kernelhone.records.evaluation import Verdict
+from kernelhone.records.run import Attempt, Run, Status
+from kernelhone.records.task import Precision
+
+
+def ending(console: Console, task: str, settings: Settings, run: Run, attempts: list[Attempt]) -> None:
+    console.line()
+    if run.best:
+        credit = f"  attempt #{run.best.attempt}, by {describe.AUTHORS[run.best.author]}"
+        console.print(Text.assemble(render.verdict(Verdict.CORRECT), credit, style="bold"))
+    else:
+        console.print(Text("✗ no correct kernel", "bold red"))
+    console.print(Padding(facts(_facts(run, attempts)), (0, 0, 1, 2), expand=False))
+    if run.sample == settings.samples - 1 or run.status is not Status.FINISHED:
+        for purpose, line in _next_steps(task, settings, run, attempts):
+            console.print(Text(f"  # {purpose}", "dim"))
+            console.print(Text(f"  {line}", "cyan"), soft_wrap=True)
+
+
+def _facts(run: Run, attempts: list[Attempt]) -> Iterator[tuple[str, RenderableType]]:
+    if run.file:
+        yield "file", Text(describe.short(run.file), "bold")
+    if run.best:
+        yield from render.details(run.best.evaluation)
+    if kept := _unchecked(attempts):
+        numbers = ", ".join(f"#{each.id}" for each in kept)
+        yield "unchecked", f"{numbers}: compiled, but this machine cannot run it. Kept in the database."
+    spent = f", {describe.spending(run.usage)}" if run.usage.tokens else ""
+    yield "spent", render.count(run.attempts, "attempt") + spent
+    if run.status is Status.FINISHED and run.reason:
+        yield "stopped", run.reason
+    elif run.status is not Status.FINISHED:
+        yield "stopped", Text(f"{run.status.capitalize()}. Everything so far is stored.", "yellow")
+
+
+def _next_steps(
+    task: str, settings: Settings, run: Run, attempts: list[Attempt]
+) -> Iterator[tuple[str, str]]:
+    same = list(_same_conditions(settings))
+    if run.status is not Status.FINISHED:
+        yield "go on from here", command(*(word for word in sys.argv[1:] if word != "--resume"), "--resume")
+    if attempts:
+        yield "see every attempt", command("show", run.id, db=settings.db)
+    if run.file and run.machine.has_gpu:
+        yield "see what limits the kernel", command("profile", task, describe.short(run.file), *same)
+    elif run.file:
+        yield "measure it, on a machine with a GPU", command("eval", task, describe.short(run.file), *same)
+    for attempt in _unchecked(attempts)[-1:]:
+        yield (
+            "print an unchecked kernel, to try on a GPU",
+            command("show", attempt.id, "--source", db=settings.db),
+        )
+    if not settings.has_model:
+        choice = ["--language", settings.language, "--model", "anthropic:MODEL_ID"]
+        yield (
+            f"have a model {'look for a faster' if run.best else 'write'} one (or openai:, chat:, cmd:)",
+            command("optimize", task, *choice, *same, db=settings.db),
+        )
+
+
+def _same_conditions(settings: Settings) -> Iterator[str]:
+    for name, size in settings.sizes.items():
+        yield from ("--set", f"{name}={size}")
+    for name, sizes in settings.vary.items():
+        yield from ("--vary", f"{name}={','.join(map(str, sizes))}")
+    if settings.precision is not Precision.DEFAULT:
+        yield from ("--precision", settings.precision)
+
+
+def _unchecked(attempts: list[Attempt]) -> list[Attempt]:
+    return [each for each in attempts if each.verdict is Verdict.UNCHECKED and not each.duplicate_of]

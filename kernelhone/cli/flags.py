@@ -1,0 +1,103 @@
+"""The flags of a search, declared once for every command that takes `Settings`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+from typer import Option
+
+from kernelhone.agent.settings import Recall, Settings, Strategy, load
+from kernelhone.cli import options
+from kernelhone.records.task import Language
+
+_MODELS, _SEARCH, _BUDGETS = "Models", "Search", "Budgets"
+
+
+def _flag(
+    name: str, kind: Any, help: str, panel: str | None = None, metavar: str | None = None
+) -> tuple[str, Any]:
+    default = getattr(Settings(), name)
+    option = Option(
+        f"--{name.replace('_', '-')}",
+        help=help,
+        metavar=metavar,
+        show_default=str(default) if default else False,
+        rich_help_panel=panel,
+    )
+    return name, Annotated[kind | None, option]
+
+
+_PARAM = Option("--param", metavar="NAME=VALUE", help="Add a field to each request.", rich_help_panel=_MODELS)
+_FLAGS: dict[str, Any] = dict(
+    [
+        _flag("language", Language, "What to write the kernel in."),
+        _flag("out", str, "The folder for the best kernel.", metavar="DIR"),
+        ("db", options.DbOption),
+        _flag(
+            "model",
+            str,
+            "builtin, openai:ID, anthropic:ID, chat:ID, cmd:COMMAND or replay:FILE.",
+            _MODELS,
+            "M",
+        ),
+        _flag("judge", str, "Another model for the judge, or none.", _MODELS, "M"),
+        _flag("effort", str, "Reasoning effort, such as low or high.", _MODELS, "LEVEL"),
+        _flag("reply_tokens", int, "The most tokens in one reply.", _MODELS, "N"),
+        ("params", Annotated[list[str] | None, _PARAM]),
+        _flag("hint", str, "Your own advice for the model.", _MODELS, "TEXT"),
+        _flag("prompts", str, "A folder of templates to use in place of ours.", _MODELS, "DIR"),
+        _flag("memory", Recall, "Show the model kernels of tasks it has seen, of all, or of none.", _MODELS),
+        _flag("strategy", Strategy, "How to choose what to build on.", _SEARCH),
+        _flag("rounds", int, "The most turns that the model gets.", _SEARCH, "N"),
+        _flag("width", int, "The most candidates in one round.", _SEARCH, "N"),
+        _flag("start", str, "A kernel of your own to start from.", _SEARCH, "FILE"),
+        _flag("resume", bool, "Go on with the last run of this command.", _SEARCH),
+        _flag("benchmark", bool, "Compare fairly: no built-in start, memory or early stop.", _SEARCH),
+        _flag("samples", int, "Repeat the run this many times.", _SEARCH, "N"),
+        _flag("max_cost", float, "The most to spend on a task.", _BUDGETS, "USD"),
+        _flag("max_tokens", int, "The same for a model with no known price.", _BUDGETS, "N"),
+        _flag("max_time", float, "Begin no call after this long.", _BUDGETS, "SECONDS"),
+        _flag("max_attempts", int, "The most attempts by the model in a run.", _BUDGETS, "N"),
+        ("sizes", options.SetOption),
+        ("vary", options.VaryOption),
+        ("gpu", options.GpuOption),
+        ("precision", options.PrecisionOption),
+        ("timeout", options.TimeoutOption),
+        ("seed", options.SeedOption),
+        ("unconfined", options.UnconfinedOption),
+    ]
+)
+
+
+def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter with the flags that make it up."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        flags = {name: arguments.pop(name) for name in _FLAGS}
+        flags["sizes"] = options.parse_set(flags["sizes"])
+        flags["vary"] = options.parse_vary(flags["vary"])
+        flags["params"] = _parse_params(flags["params"]) or None
+        command(settings=load(**flags), **arguments)
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _FLAGS.items()
+    ]
+    with_flags.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in own + added}
+    return with_flags
+
+
+def _parse_params(items: list[str] | None) -> dict[str, Any]:
+    """A value is JSON where it can be, and otherwise a string."""
+    params = {}
+    for name, text in options.pairs(items, "--param temperature=0.7"):
+        try:
+            params[name] = msgspec.json.decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            params[name] = text
+    return params

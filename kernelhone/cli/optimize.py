@@ -1,0 +1,21 @@
+"""`kernelhone optimize`."""
+
+import typer
+
+from kernelhone import agent
+from kernelhone.agent.settings import Settings
+from kernelhone.cli.flags import takes_settings
+from kernelhone.cli.options import JsonOption, TaskArgument
+
+
+@takes_settings
+def optimize(task: TaskArgument, settings: Settings, as_json: JsonOption = False) -> None:
+    """Search for a faster kernel for a task, and write the best one to a file.
+
+    With no --model the built-in coder writes it, and nothing leaves this machine.
+    """
+    from kernelhone.cli.progress import Progress
+
+    with Progress(task, settings, as_json) as progress:
+        runs = agent.optimize(task, settings, progress.draw)
+    raise typer.Exit(0 if any(run.best for run in runs) else 1)
