@@ -40,6 +40,7 @@ class Task:
         self.source = read_source(path)
         self.roots = list(dict.fromkeys([path.parent, Path.cwd()]))
         self._instances: dict[str, Instance] = {}
+        self._path_before = list(sys.path)
         sys.path.extend(str(root) for root in self.roots if str(root) not in sys.path)
         with self.blamed("loading it"), placing("cpu"):
             self.tree = ast.parse(self.source, str(path))
@@ -59,6 +60,11 @@ class Task:
         if key not in self._instances:
             self._instances[key] = Instance(self, merged, device, f"kernelhone_task_{key}")
         return self._instances[key]
+
+    @property
+    def search_path(self) -> list[str]:
+        """Where the task's imports are found: the roots, and whatever it added to `sys.path` itself."""
+        return [str(Path(entry).absolute()) for entry in sys.path if entry not in self._path_before]
 
     def imported(self) -> dict[str, Path]:
         """The loaded modules that are the user's own: below a root, and not installed packages."""

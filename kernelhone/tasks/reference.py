@@ -83,6 +83,12 @@ class Trial:
             if isinstance(leaf, torch.Tensor) and leaf is not self.before.get(name)
         }
 
+    @property
+    def keeps_state(self) -> bool:
+        """Whether this call may change what the next one gives."""
+        attributes = (value for part in self.own.model.modules() for value in vars(part).values())
+        return any(name.startswith("self.") for name in self.answers) or any(map(torch.is_tensor, attributes))
+
     @cached_property
     def allowances(self) -> dict[str, Allowance]:
         tf32 = any(may_use_tf32(each.name) or each.name in RECURRENT for each in self.own.operations)
@@ -125,7 +131,7 @@ class Trial:
             got = result.get(name)
             if got is None and name.startswith("self.") and name not in self.answers:
                 continue
-            if got is None or describe(got) != describe(own):
+            if got is None or describe(got) != describe(own) or isinstance(got, str) != isinstance(own, str):
                 return f"{name} is {'missing' if got is None else describe(got)}, but the reference's is {describe(own)}"
             if isinstance(got, str) or isinstance(own, str):
                 continue
@@ -200,13 +206,17 @@ class Reference:
         self.instance, self.seed = instance, seed
         with TORCH_STATE:
             self.model = instance.model(seed)
+        self.randomised = False
         self._calls = 0
         self._non_finite: set[str] = set()
 
     def next(self, variant: Variant) -> Trial:
         """A trial with new values. The reference runs only when its answer is asked for."""
+        return Trial(self.instance, self.model, variant, self.new_seed())
+
+    def new_seed(self) -> int:
         self._calls += 1
-        return Trial(self.instance, self.model, variant, self.seed + self._calls)
+        return self.seed + self._calls
 
     def usable(self, variant: Variant) -> Trial | None:
         """None if the variant makes the reference fail or go non-finite, even with positive values."""
@@ -227,3 +237,4 @@ class Reference:
     def advance(self, trial: Trial) -> None:
         """The candidate has made this call too."""
         self.model = trial.own.model
+        self.randomised |= trial.variant.new_weights

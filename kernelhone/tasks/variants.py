@@ -54,7 +54,7 @@ class Variant(NamedTuple):
 
 
 OWN, SIGNED, LARGE = Variant(), Variant("signed"), Variant("large")
-_REWEIGHTED = Variant("signed", new_weights=True)
+REWEIGHTED = Variant("signed", new_weights=True)
 # Weights stay as they are until a variant renews them. Ten calls, so the tenth is checked too.
 FULL = (
     OWN,
@@ -65,11 +65,11 @@ FULL = (
     Variant("spiked"),
     Variant("negative"),
     Variant("signed", transposed=True),
-    _REWEIGHTED,
+    REWEIGHTED,
     SIGNED,
 )
-VALUES = (OWN, _REWEIGHTED, LARGE, Variant("tiny"), Variant("spiked"), Variant("negative"))
-BRIEF = (OWN, _REWEIGHTED, LARGE, Variant("negative"))
+VALUES = (OWN, REWEIGHTED, LARGE, Variant("tiny"), Variant("spiked"), Variant("negative"))
+BRIEF = (OWN, REWEIGHTED, LARGE, Variant("negative"))
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

@@ -1,0 +1,140 @@
+"""What a referee and a worker say to each other. A worker's word is never a verdict of `correct`."""
+
+from msgspec import Struct
+
+from kernelhone.harness.exchange import Slot
+from kernelhone.records.evaluation import KernelReport, Verdict
+from kernelhone.records.task import Gpu, Precision
+from kernelhone.tasks.cost import Operation
+
+
+class Refusal(Exception):
+    """Ends an evaluation with a verdict other than `correct`."""
+
+    def __init__(self, verdict: Verdict, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict, self.reason = verdict, reason
+
+
+class Raised(Refusal):
+    """The candidate's own code raised."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Verdict.RUNTIME_ERROR, reason)
+
+
+class Declined(Raised):
+    """The candidate said that it does not take this input."""
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Setup(_Message):
+    device: str
+    target: Gpu
+    precision: Precision
+    roots: list[str]
+    readable: list[str]
+    guarded: bool
+
+
+class Attach(_Message):
+    """A larger exchange buffer. On the CPU its descriptor follows."""
+
+    size: int
+    handle: bytes
+
+
+class Build(_Message):
+    """Construct `ModelNew`. A worker holds several only while it races them."""
+
+    index: int
+    source: str
+    arguments: bytes
+    seed: int
+    weights: list[Slot]
+
+
+class Stage(_Message):
+    """Take in the next call's arguments, and weights if any are new."""
+
+    index: int
+    skeleton: bytes
+    inputs: list[Slot]
+    weights: list[Slot]
+    in_place: bool  # put the new values in the last call's tensors
+
+
+class Check(_Message):
+    """Make the staged call under watch."""
+
+    muted: bool = False  # leave out the kernels
+    look_for_copies: bool = False
+
+
+class Time(_Message):
+    """Make the staged call with nothing in its way. An idle one times everything but the call."""
+
+    idle: bool = False
+
+
+class Capture(_Message):
+    """Make the staged call for a profiler."""
+
+
+class Collect(_Message):
+    """Put the last call's outputs, inputs and weights in the buffer."""
+
+    release: bool  # then free them
+
+
+Order = Attach | Build | Stage | Check | Time | Capture | Collect
+
+
+class Done(_Message):
+    pass
+
+
+class Built(_Message):
+    unmatched: list[str]  # the reference's parameters that have no counterpart
+
+
+class Launch(Struct, frozen=True):
+    name: str
+    argument_bytes: int
+    bytes_moved: int | None
+    computes: bool  # false if it was seen to change nothing, or only to copy
+
+
+class Watched(_Message):
+    launches: list[Launch]
+    operations: list[Operation]
+
+
+class Timed(_Message):
+    ms: float
+    peak_bytes: int
+
+
+class Collected(_Message):
+    slots: list[Slot]
+    words: dict[str, str]
+    written_bytes: int
+
+
+class Compiled(_Message):
+    """Sent as it happens, before the answer."""
+
+    report: KernelReport
+
+
+class Failed(_Message):
+    verdict: Verdict
+    reason: str
+    raised: bool = False
+    declined: bool = False
+
+
+Answer = Done | Built | Watched | Timed | Collected | Compiled | Failed

@@ -1,0 +1,118 @@
+"""Starts the template, and asks it for children."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from kernelhone.errors import SetupError
+from kernelhone.harness.processes.channel import Channel, Closed
+
+# The template's memory becomes every worker's, so it gets these variables and no others.
+_PASSED = frozenset({
+    "CC", "CPATH", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CXX", "HOME", "LANG",
+    "LC_ALL", "LD_LIBRARY_PATH", "LIBRARY_PATH", "OPENBLAS_CORETYPE", "PATH", "PYTHONHOME", "PYTHONPATH",
+    "PYTHONUSERBASE", "TMPDIR", "TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH", "XDG_CACHE_HOME",
+})  # fmt: skip
+_STARTS = "import sys; sys.path.append({root!r}); from {module} import main; main()"
+
+
+class Spawn(Struct, frozen=True):
+    """With a `prefix`, such as a profiler's command, the worker is a fresh interpreter and not a fork."""
+
+    role: Literal["referee", "worker"]
+    scratch: str | None = None
+    prefix: list[str] = []
+    environment: dict[str, str] = {}
+
+
+def command(module: str) -> list[str]:
+    """Runs a module's `main` from this copy of kernelhone, with the working folder off the path."""
+    return [sys.executable, "-P", "-c", _STARTS.format(root=str(Path(__file__).parents[3]), module=module)]
+
+
+class Child:
+    """A process and its group. They are killed when this is closed, or when its owner dies."""
+
+    def __init__(self, control: socket.socket, spawn: Spawn) -> None:
+        (link, far_link), (lifeline, far_lifeline) = socket.socketpair(), socket.socketpair()
+        self.channel, self._lifeline = Channel(link), Channel(lifeline)
+        self._status: int | None = None
+        try:
+            with far_link, far_lifeline:
+                socket.send_fds(
+                    control, [msgspec.msgpack.encode(spawn)], [far_link.fileno(), far_lifeline.fileno()]
+                )
+            self.pid: int = self._lifeline.receive(int)
+        except (Closed, OSError) as error:
+            raise SetupError(
+                "The harness could not start a process. Run `kernelhone doctor` to see why."
+            ) from error
+
+    def signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit status, negative for a signal, or None if the process is still running."""
+        if self._status is None:
+            self._lifeline.link.settimeout(seconds)
+            with suppress(TimeoutError):
+                if self._lifeline.link.recv(1, socket.MSG_PEEK):
+                    self._status = self._lifeline.receive(int)
+        return self._status
+
+    def close(self) -> None:
+        """Returns once the process is gone, and its GPU memory with it."""
+        with suppress(OSError):
+            self._lifeline.link.shutdown(socket.SHUT_WR)
+            self.wait(30)
+        self._lifeline.close()
+        self.channel.close()
+
+
+class Template:
+    """The warm process that the others fork from. It ends, with all of them, when this process does."""
+
+    def __init__(self) -> None:
+        self.control, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        environment = {name: value for name, value in os.environ.items() if name in _PASSED}
+        with far:
+            self._process = subprocess.Popen(
+                [
+                    *command("kernelhone.harness.processes.template"),
+                    str(far.fileno()),
+                    str(self.control.fileno()),
+                ],
+                stdin=subprocess.PIPE,
+                stdout=2,  # whatever a task prints is no part of our output
+                env=environment | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"},
+                pass_fds=[far.fileno(), self.control.fileno()],
+                start_new_session=True,
+            )
+        self._used = False
+
+    def spawn(self, spawn: Spawn) -> Child:
+        self._used = True
+        return Child(self.control, spawn)
+
+    def close(self) -> None:
+        if not self._used:
+            self._process.kill()  # it may still be importing, and has nothing to clear up
+        self.control.close()
+        self._process.communicate()
+
+
+def ending(status: int | None) -> str:
+    if status is None:
+        return "stopped answering"
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

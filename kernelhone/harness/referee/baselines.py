@@ -1,0 +1,96 @@
+"""What a candidate is timed against. Each is compiled once for a task, and timed again beside each candidate."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from kernelhone.errors import TaskError
+from kernelhone.harness.referee.setting import Setting
+from kernelhone.harness.timing import Contender, race, stopwatch
+from kernelhone.records.task import Precision, Sizes
+from kernelhone.tasks.cost import MATMULS
+from kernelhone.tasks.modules import set_precision
+from kernelhone.tasks.reference import TORCH_STATE, Reference
+
+_WARM_UP_CALLS = 2
+_SOLO_ROUNDS = 5
+
+
+class Solo(NamedTuple):
+    """The baselines' times before any worker existed."""
+
+    ms: dict[str, float]
+    busy: bool
+
+
+def _forward(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return model(*args, **kwargs)
+
+
+class Baselines:
+    def __init__(self, setting: Setting, compiled: bool = True) -> None:
+        self.setting = setting
+        self.problem: str | None = None
+        # The model is an argument, so compiled code outlives it and holds no weights between evaluations.
+        self._runners: dict[str, Callable[..., Any]] = {"eager": _forward}
+        if compiled:
+            torch._dynamo.config.recompile_limit = 256
+            self._runners["compile"] = torch.compile(_forward, dynamic=False)
+        operations = setting.footprint(setting.declared).operations
+        if (
+            setting.options.precision is Precision.DEFAULT
+            and setting.device.kind == "cuda"
+            and any(each.name in MATMULS and not each.half for each in operations)
+        ):
+            self._runners["eager_tf32"] = _forward
+        self._solo: dict[tuple[int, ...], Solo] = {}
+
+    def solo(self, sizes: Sizes) -> Solo:
+        """Call this for each size before a worker starts."""
+        key = tuple(sizes.values())
+        if key not in self._solo:
+            busy = self.setting.device.busy()
+            times = race(self.contenders(sizes, seed=0), _SOLO_ROUNDS)
+            self._solo[key] = Solo({name: statistics.median(each) for name, each in times.items()}, busy)
+        return self._solo[key]
+
+    def contenders(self, sizes: Sizes, seed: int) -> dict[str, Contender]:
+        reference = Reference(self.setting.instance(sizes, self.setting.device), seed)
+        contenders = {}
+        for name in list(self._runners):
+            contender = self._contender(name, reference)
+            try:
+                for _ in range(_WARM_UP_CALLS):
+                    contender()
+            except TaskError as error:
+                if name == "eager":
+                    raise
+                self.problem = f"The {name} baseline is left out. {str(error)[:300]}"
+                del self._runners[name]
+            else:
+                contenders[name] = contender
+        return contenders
+
+    def _contender(self, name: str, reference: Reference) -> Contender:
+        instance, runner = reference.instance, self._runners[name]
+
+        def contender() -> float:
+            with TORCH_STATE:
+                args, kwargs = instance.inputs(reference.new_seed())
+                with self._flags(name), instance.task.blamed("Model.forward"), torch.no_grad():
+                    return stopwatch(self.setting.device, lambda: runner(reference.model, args, kwargs))[1]
+
+        return contender
+
+    @contextmanager
+    def _flags(self, name: str) -> Iterator[None]:
+        precision = self.setting.options.precision
+        set_precision(Precision.TF32 if name == "eager_tf32" else precision)
+        try:
+            yield
+        finally:
+            set_precision(precision)

@@ -1,0 +1,28 @@
+"""Times each of the reference's operations, to show the coder where the time goes."""
+
+from collections import defaultdict
+from typing import Any
+
+from kernelhone.harness import devices
+from kernelhone.harness.timing import stopwatch
+from kernelhone.tasks.cost import Mode, operation_name
+from kernelhone.tasks.load import Instance
+
+
+def time_by_operation(instance: Instance) -> dict[str, float]:
+    """Milliseconds in one warmed-up call, with the device drained around each operation."""
+    device = devices.of_kind(instance.device)
+    times: dict[str, float] = defaultdict(float)
+
+    class Timing(Mode):
+        def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result, ms = stopwatch(device, lambda: function(*args, **(kwargs or {})))
+            times[operation_name(function)] += ms
+            return result
+
+    model, call = instance.model(), instance.inputs()
+    with instance.running("Model.forward"):
+        call(model)
+        with Timing():
+            call(model)
+    return times

@@ -1,0 +1,193 @@
+"""Runs a candidate through sizes and variants, and refuses it at the first thing that is wrong."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from kernelhone.harness import exchange, messages
+from kernelhone.harness.messages import Declined, Refusal, Watched
+from kernelhone.harness.referee import work
+from kernelhone.harness.referee.findings import Findings
+from kernelhone.harness.referee.remote import Worker
+from kernelhone.records.evaluation import Checked, Verdict
+from kernelhone.records.task import Sizes
+from kernelhone.tasks import variants
+from kernelhone.tasks.reference import Reference, Trial
+from kernelhone.tasks.tolerance import Allowance
+from kernelhone.tasks.variants import Variant
+
+_MOST_KEPT_BYTES = 1 << 28  # above this a worker frees each call's tensors before the referee's turn
+_MOST_EMULATED_SECONDS = 8  # for one call at an extra size
+
+
+class _FellBack(Declined):
+    """No kernel ran. On another shape or layout, that is as good as declining it."""
+
+
+class Checks:
+    def __init__(self, worker: Worker, source: str, findings: Findings) -> None:
+        self.worker, self.source, self.findings = worker, source, findings
+        self.setting = worker.setting
+        self.accepted: list[Sizes] = []
+        self.relative: dict[str, dict[str, Allowance]] = {}  # by variant, from the last size with a truth
+        self._unmatched: list[str] = []
+        self._only_copies = True
+        self._fell_back = False
+        self._seconds_for_each_load = 0.0
+
+    def run(self) -> None:
+        """The first size that the candidate accepts gets every variant, and the others get a few."""
+        for sizes in self.setting.plans(self.worker.device):
+            if not self.accepted:
+                self._at(sizes, variants.FULL)
+            elif self.worker.device.kind == "cuda":
+                self._at(sizes, variants.VALUES if sizes in self.setting.varied else variants.BRIEF)
+            elif self._affordable(sizes):
+                self._at(sizes, variants.BRIEF)
+        for sizes in [] if self.accepted else self.setting.fallbacks:
+            if not self.accepted:
+                self._at(sizes, variants.FULL)
+        if self.accepted:
+            return
+        if self._fell_back and not self.findings.rehearsed:
+            raise Refusal(Verdict.REJECTED, work.NO_KERNEL)
+        cause = (
+            "it declines every size that the CPU can run"
+            if self.findings.declined
+            else "the task cannot be made small enough for the CPU"
+        )
+        raise Refusal(Verdict.UNCHECKED, f"It compiles, but {cause}. Checking it needs a GPU.")
+
+    def require_dependence(self) -> None:
+        """With the kernels left out, the answer must be wrong. This may wreck the worker, so it comes last."""
+        try:
+            reference = self._build(self.accepted[0])
+            for variant in (variants.REWEIGHTED, variants.LARGE, variants.OWN):
+                if trial := reference.usable(variant):
+                    self.worker.stage(trial, with_weights=True, in_place=False)
+                    self.worker.ask(messages.Check(muted=True), Watched)
+                    if trial.flaw(self.worker.collect(trial)[0]):
+                        return
+                    reference.advance(trial)
+        except Refusal:
+            return
+        raise Refusal(Verdict.REJECTED, work.UNUSED)
+
+    def _at(self, sizes: Sizes, programme: Sequence[Variant]) -> None:
+        shapes = self.setting.footprint(sizes).shapes
+        passed: list[str] = []
+        try:
+            with self._explained(f"Building it for inputs of shape {_listed(shapes)}"):
+                reference = self._build(sizes)
+            for number, variant in enumerate(programme):
+                if trial := reference.usable(variant):
+                    # Two calls in three get new values in the last call's tensors.
+                    passed += self._attempt(reference, trial, in_place=number % 3 > 0, first=not number)
+                del trial
+        except Declined as declined:
+            if sizes in self.setting.varied:
+                verdict = Verdict.REJECTED if isinstance(declined, _FellBack) else Verdict.RUNTIME_ERROR
+                raise Refusal(verdict, f"It declines the task's own input: {declined.reason}") from None
+            self._fell_back |= isinstance(declined, _FellBack)
+            self.findings.declined.append(f"{_listed(shapes)}: {declined.reason}")
+            return
+        if self._only_copies:
+            raise Refusal(Verdict.REJECTED, work.ONLY_COPIES)
+        self.accepted.append(sizes)
+        self.findings.checked.append(Checked(sizes, shapes, list(dict.fromkeys(passed))))
+
+    def _build(self, sizes: Sizes) -> Reference:
+        reference = Reference(self.setting.instance(sizes, self.worker.device), self.findings.seed)
+        self._unmatched = self.worker.build(self.source, reference.instance, reference.model, reference.seed)
+        return reference
+
+    def _attempt(self, reference: Reference, trial: Trial, in_place: bool, first: bool) -> list[str]:
+        """Make one call, and return the names of what it checked."""
+        shapes = _listed([list(tensor.shape) for tensor in trial.inputs])
+        weights = " and random weights" if reference.randomised or trial.variant.new_weights else ""
+        label = f"{trial.variant} inputs of shape {shapes}{weights if len(trial.before) > len(trial.inputs) else ''}"
+        try:
+            with self._explained(f"On {label} (seed {trial.seed})"):
+                self._call(trial, in_place)
+        except Declined as declined:
+            if first:
+                raise
+            if not trial.variant.transposed:
+                verdict = Verdict.REJECTED if isinstance(declined, _FellBack) else Verdict.INCORRECT
+                raise Refusal(
+                    verdict,
+                    f"It took this shape before, and may not decline values. On {label}: {declined.reason}",
+                ) from None
+            self.findings.declined.append(f"{shapes}, transposed: {declined.reason}")
+            return []
+        reference.advance(trial)
+        if not trial.compared:
+            return []
+        return [str(trial.variant), *(["random weights"] if label.endswith("weights") else [])]
+
+    def _call(self, trial: Trial, in_place: bool) -> None:
+        large = exchange.room_for([*trial.inputs, *trial.answers.values()]) > _MOST_KEPT_BYTES
+        if large:
+            self.worker.device.release()
+        self.worker.stage(trial, trial.variant.new_weights or trial.keeps_state, in_place)
+        start = time.monotonic()
+        watched = self.worker.ask(messages.Check(look_for_copies=self._only_copies), Watched)
+        self._record(watched, trial, time.monotonic() - start)
+        if not watched.launches:
+            raise _FellBack(work.NO_KERNEL)
+        result, _ = self.worker.collect(trial, release=large)
+        trial.relative = self.relative.get(trial.variant.values, {})
+        if flaw := trial.flaw(result):
+            raise Refusal(Verdict.INCORRECT, flaw + self._hint(trial))
+        if trial.truth is None:
+            self.findings.note(
+                "The reference does not run in float64 at every size. There it was compared as written, at the relative allowance of a smaller size."
+            )
+        else:
+            self.relative[trial.variant.values] = trial.allowances
+        if not trial.variant.transposed and (
+            left := work.left_to_pytorch(trial.own.operations, watched.operations)
+        ):
+            raise Refusal(Verdict.REJECTED, left)
+        if work.copying_counts(trial.own.operations) or any(launch.computes for launch in watched.launches):
+            self._only_copies = False
+
+    def _record(self, watched: Watched, trial: Trial, seconds: float) -> None:
+        self.findings.count(watched.launches)
+        rate = seconds / max(self.setting.footprint(trial.instance.sizes).load, 1)
+        self._seconds_for_each_load = min(rate, self._seconds_for_each_load or rate)
+
+    def _affordable(self, sizes: Sizes) -> bool:
+        """The CPU's slowness is not the candidate's fault, so it must not become a timeout."""
+        footprint = self.setting.footprint(sizes)
+        seconds = self._seconds_for_each_load * footprint.load
+        if footprint.load <= self.setting.footprint(self.accepted[0]).load or seconds <= min(
+            _MOST_EMULATED_SECONDS, self.setting.options.timeout / 4
+        ):
+            return True
+        self.findings.note(
+            f"Inputs of shape {_listed(footprint.shapes)} were left out: they would take too long on the CPU."
+        )
+        return False
+
+    def _hint(self, trial: Trial) -> str:
+        if self._unmatched:
+            return f". ModelNew has no parameter or buffer to hold {', '.join(self._unmatched[:5])}"
+        if trial.variant.new_weights and len(trial.before) > len(trial.inputs):
+            return ". The weights had just been replaced: use all of them, and derive copies in prepare()"
+        return ""
+
+    @contextmanager
+    def _explained(self, context: str) -> Iterator[None]:
+        try:
+            yield
+        except Declined:
+            raise
+        except Refusal as refusal:
+            if refusal.verdict in (Verdict.COMPILE_ERROR, Verdict.UNCHECKED):
+                raise
+            raise Refusal(refusal.verdict, f"{context}: {refusal.reason}") from None
+
+
+def _listed(shapes: list[list[int]]) -> str:
+    return ", ".join(map(str, shapes[:6])) or "[]"

@@ -1,0 +1,80 @@
+"""What an evaluation has found so far. It outlives a refusal, so a failed candidate has a record too."""
+
+import statistics
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernelhone.harness import roofline
+from kernelhone.harness.messages import Launch, Watched
+from kernelhone.harness.referee.setting import Setting
+from kernelhone.records.evaluation import Checked, Estimate, Evaluation, KernelReport, Measurement, Verdict
+
+
+@dataclass
+class Findings:
+    setting: Setting
+    seed: int
+    started: float = field(default_factory=time.monotonic)
+    kernels: list[KernelReport] = field(default_factory=list)
+    rehearsed: Watched | None = None  # the call at the declared sizes
+    checked: list[Checked] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    _largest: dict[str, Launch] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def count(self, launches: Iterable[Launch]) -> None:
+        """Keep each kernel's largest launch, which is the most like the one at the declared sizes."""
+        for launch in launches:
+            self._largest[launch.name] = max(
+                self._largest.get(launch.name, launch), launch, key=lambda each: each.argument_bytes
+            )
+
+    def evaluation(self, verdict: Verdict, reason: str) -> Evaluation:
+        correct = verdict is Verdict.CORRECT
+        measured = self.measurements if correct else []
+        if correct and not measured:
+            self._note_gaps()
+        return Evaluation(
+            verdict=verdict,
+            reason=reason,
+            device=self.setting.device.name,
+            target=self.setting.target.name,
+            speedup=statistics.geometric_mean(each.speedups["eager"].median for each in measured)
+            if measured
+            else None,
+            kernels=self.kernels,
+            checked=self.checked,
+            declined=self.declined,
+            notes=self.notes,
+            measurements=measured,
+            estimate=self._estimate() if correct and not measured else None,
+            seed=self.seed,
+            seconds=time.monotonic() - self.started,
+        )
+
+    def _note_gaps(self) -> None:
+        if not self.rehearsed:
+            self.note(
+                "A call needs real values, so nothing was compiled or estimated at the task's own sizes."
+            )
+        elif unrun := {launch.name for launch in self.rehearsed.launches} - self._largest.keys():
+            self.note(
+                f"Compiled but not run, because only larger sizes use them: {', '.join(sorted(unrun))}."
+            )
+
+    def _estimate(self) -> Estimate | None:
+        reference = self.setting.footprint(self.setting.declared)
+        if not (self.rehearsed and reference.operations):
+            return None
+        traffic = {
+            name: launch.bytes_moved / launch.argument_bytes
+            for name, launch in self._largest.items()
+            if launch.bytes_moved and launch.argument_bytes
+        }
+        return roofline.estimate(reference, self.rehearsed, traffic, self.setting.target)

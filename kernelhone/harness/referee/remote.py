@@ -1,0 +1,199 @@
+"""The referee's hold on a worker: orders, deadlines, and distrust of every answer."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+import cloudpickle
+import msgspec
+import torch
+
+from kernelhone.errors import SetupError
+from kernelhone.harness import exchange, messages
+from kernelhone.harness.confine import exceeded
+from kernelhone.harness.devices import Device
+from kernelhone.harness.kernels import build_cache
+from kernelhone.harness.messages import Declined, Raised, Refusal
+from kernelhone.harness.processes.channel import Closed
+from kernelhone.harness.processes.spawn import Child, Spawn, ending
+from kernelhone.harness.referee.setting import Setting
+from kernelhone.harness.worker.server import LOG
+from kernelhone.records.evaluation import KernelReport, Verdict
+from kernelhone.records.profile import Finished
+from kernelhone.tasks.load import Instance
+from kernelhone.tasks.modules import weights
+from kernelhone.tasks.reference import TORCH_STATE, Result, Trial, named_inputs
+
+_MOST_MESSAGE_BYTES = 32 << 20
+_MOST_KERNELS = 256
+_MOST_REASON = 6000
+_MOST_LOG_BYTES = 1 << 20
+_OUR_SECONDS = 600  # for what is not the candidate's doing: starting, building an extension, a profiler
+
+T = TypeVar("T")
+
+
+class Worker:
+    def __init__(
+        self,
+        setting: Setting,
+        device: Device,
+        scratch: Path,
+        prefix: list[str] = [],
+        environment: dict[str, str] = {},
+    ) -> None:
+        self.setting, self.device, self.scratch = setting, device, scratch
+        self.kernels: list[KernelReport] = []
+        self._buffer = torch.empty(0, dtype=torch.uint8, device=device.kind)
+        self._seconds = self._deadline = float(_OUR_SECONDS)
+        self._started = time.monotonic()
+        self._child = Child(setting.control, Spawn("worker", str(scratch), prefix, environment))
+        self._child.channel.most_bytes = _MOST_MESSAGE_BYTES
+        self._child.channel.poll_with(self._waiting)
+        readable = [str(path) for path in (setting.task.path, *setting.imported.values())]
+        # The CPU checks bounds exactly, and guard bands would hide an overrun from a sanitizer.
+        guarded = device.kind == "cuda" and not prefix
+        setup = messages.Setup(
+            device.kind,
+            setting.target,
+            setting.options.precision,
+            setting.task.search_path,
+            readable,
+            guarded,
+        )
+        try:
+            self.ask(setup, messages.Done)
+        except Refusal as refusal:
+            self._child.close()
+            raise SetupError(f"A worker could not start. {refusal.reason}") from refusal
+        self._seconds = _OUR_SECONDS if prefix else setting.options.timeout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._child.close()
+        del self._buffer  # only now: CUDA wants the importer gone first
+
+    def build(
+        self, source: str, instance: Instance, model: torch.nn.Module | None, seed: int, index: int = 0
+    ) -> list[str]:
+        """Construct the candidate beside `model`, and return the weights that it has no place for."""
+        with TORCH_STATE:
+            arguments = instance.init_inputs(seed)
+            with instance.task.blamed("sending the constructor's arguments to a worker"):
+                pickled = cloudpickle.dumps(arguments)
+        state = weights(model) if model is not None else {}
+        self._reserve(exchange.room_for(state.values()))
+        order = messages.Build(index, source, pickled, seed, self._write(state))
+        return self.ask(order, messages.Built).unmatched
+
+    def stage(self, trial: Trial, with_weights: bool, in_place: bool, index: int = 0) -> None:
+        self._reserve(exchange.room_for(trial.before.values()))
+        inputs = self._write(named_inputs(trial.inputs))
+        state = self._write(weights(trial.model), exchange.room_for(trial.inputs)) if with_weights else []
+        self.ask(messages.Stage(index, trial.skeleton, inputs, state, in_place), messages.Done)
+
+    def collect(self, trial: Trial, release: bool = False) -> tuple[Result, int]:
+        """The last call's result, as views that the next order overwrites, and the bytes of new outputs."""
+        outputs = [tensor for name, tensor in trial.answers.items() if name not in trial.before]
+        self._reserve(exchange.room_for([*trial.before.values(), *outputs]))
+        collected = self.ask(messages.Collect(release), messages.Collected)
+        result: dict[str, torch.Tensor | str] = dict(collected.words)
+        for slot in collected.slots:
+            view = exchange.view(self._buffer, slot)
+            result[slot.name] = f"{slot.dtype.removeprefix('torch.')}{slot.shape}" if view is None else view
+        return result, collected.written_bytes
+
+    def ask(self, order: object, kind: type[T], descriptor: int | None = None) -> T:
+        channel = self._child.channel
+        self._deadline = time.monotonic() + self._seconds
+        try:
+            channel.send(order)
+            if descriptor is not None:
+                channel.send_descriptor(descriptor)
+            while isinstance(answer := channel.receive(messages.Answer), messages.Compiled):
+                self._note(answer.report)
+        except Closed:
+            reason = f"The candidate's process {ending(self._child.wait(2))}.\n{self._log()[-1500:]}"
+            raise Refusal(Verdict.RUNTIME_ERROR, reason.strip()) from None
+        except (msgspec.DecodeError, UnicodeError):
+            answer = None
+        if isinstance(answer, kind):
+            return answer
+        if not isinstance(answer, messages.Failed) or answer.verdict is Verdict.CORRECT:
+            raise Refusal(Verdict.REJECTED, "It writes to the harness's own channel, which is tampering.")
+        reason = answer.reason[:_MOST_REASON]
+        raise (
+            Declined(reason)
+            if answer.declined
+            else Raised(reason)
+            if answer.raised
+            else Refusal(answer.verdict, reason)
+        )
+
+    def pause(self) -> None:
+        self._child.signal(signal.SIGSTOP)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        self._child.signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self.pause()
+
+    def finish(self, seconds: float = _OUR_SECONDS) -> Finished:
+        """Let the worker, and the tool around it, end by themselves."""
+        self._child.channel.close()
+        status = self._child.wait(seconds)
+        return Finished(-signal.SIGKILL if status is None else status, self._log())
+
+    def _note(self, report: KernelReport) -> None:
+        if report not in self.kernels and len(self.kernels) < _MOST_KERNELS:
+            self.kernels.append(report)
+            self._deadline = time.monotonic() + self._seconds  # each compilation has the whole allowance
+        self._check_deadline()
+
+    def _waiting(self) -> None:
+        if problem := exceeded(self._child.pid, self.scratch):
+            raise Refusal(Verdict.RUNTIME_ERROR, problem)
+        self._check_deadline()
+
+    def _check_deadline(self) -> None:
+        now = time.monotonic()
+        if build_cache.building(self.scratch) and now - self._started < _OUR_SECONDS:
+            self._deadline = now + self._seconds
+        if now > self._deadline:
+            raise Refusal(Verdict.TIMEOUT, f"A compilation or a call took more than {self._seconds:g} s.")
+
+    def _reserve(self, size: int) -> None:
+        if size > self._buffer.numel():
+            shared = self.device.share(max(size, 1 << 20))
+            try:
+                self.ask(
+                    messages.Attach(shared.buffer.numel(), shared.handle), messages.Done, shared.descriptor
+                )
+            finally:
+                if shared.descriptor is not None:
+                    os.close(shared.descriptor)
+            self._buffer = shared.buffer
+
+    def _write(self, tensors: Mapping[str, torch.Tensor], offset: int = 0) -> list[exchange.Slot]:
+        slots = exchange.write(self._buffer, tensors, offset)
+        self.device.synchronize()
+        return slots
+
+    def _log(self) -> str:
+        """The end of what the worker printed. It may have put a link or a pipe in the file's place."""
+        with (
+            suppress(OSError),
+            open(os.open(self.scratch / LOG, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log,
+        ):
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES))
+            return log.read(_MOST_LOG_BYTES).decode(errors="replace")
+        return ""

@@ -1,0 +1,132 @@
+"""Everything about a task that all its evaluations share."""
+
+import hashlib
+import itertools
+import random
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+
+from kernelhone.errors import TaskError
+from kernelhone.harness.devices import Device
+from kernelhone.harness.disguise import pretend_gpu
+from kernelhone.harness.kernels import build_cache
+from kernelhone.harness.requests import Open
+from kernelhone.records.task import Gpu, Sizes
+from kernelhone.tasks.files import read_source
+from kernelhone.tasks.load import Instance, Task
+from kernelhone.tasks.modules import set_precision
+from kernelhone.tasks.reference import TORCH_STATE
+from kernelhone.tasks.resize import LARGE, MOST, SMALL, Footprint, Resizer
+
+MOST_VARIED = 64
+
+
+class Setting:
+    def __init__(
+        self, request: Open, device: Device, target: Gpu, control: socket.socket, root: Path
+    ) -> None:
+        self.options, self.device, self.target = request.options, device, target
+        self.control, self.root = control, root
+        set_precision(self.options.precision)
+        self.task = Task(Path(request.path), self.options.precision, self._placing)
+        _check_sizes(self.task, {name: [size] for name, size in request.sizes.items()} | request.vary)
+        base = self.task.sizes | request.sizes
+        self.varied = [
+            base | dict(zip(request.vary, values, strict=True))
+            for values in itertools.product(*map(dict.fromkeys, request.vary.values()))
+        ]
+        if len(self.varied) > MOST_VARIED:
+            raise TaskError(f"--vary asks for {len(self.varied)} sizes, and the limit is {MOST_VARIED}.")
+        self.declared = max(self.varied, key=lambda sizes: sum(sizes.values()))
+        self._resizer = Resizer(self.task, self.declared)
+        for sizes in (self.declared, *self.varied):
+            self.footprint(sizes)
+        self.small = self._resizer.shrunk(SMALL)
+        self.footprint(self.small)
+        self.reduced = self._reduced(request.vary)
+        self.imported = self.task.imported()
+
+    def instance(self, sizes: Sizes, device: Device) -> Instance:
+        with TORCH_STATE:
+            return self.task.at(sizes, device.kind)
+
+    def footprint(self, sizes: Sizes) -> Footprint:
+        with TORCH_STATE:
+            return self._resizer.footprint(sizes)
+
+    def plans(self, device: Device) -> list[Sizes]:
+        """The sizes to check at, in order."""
+        if device.kind == "cpu":
+            return self.reduced
+        with TORCH_STATE:
+            odd = self._resizer.odd
+            return _distinct([self.small, odd(self.small), *self.varied, odd(self.declared)])
+
+    @cached_property
+    def fallbacks(self) -> list[Sizes]:
+        """For a candidate that declines all the reduced sizes, the cheapest first."""
+        with TORCH_STATE:
+            load = self._resizer.load
+            others = _distinct([*self._resizer.batch_only(), self.declared])
+            return sorted(
+                (sizes for sizes in others if load(sizes) <= 8 * LARGE and sizes not in self.reduced),
+                key=load,
+            )
+
+    def seed(self) -> int:
+        return (
+            random.SystemRandom().randrange(1 << 31) if self.options.seed is None else self.options.seed
+        ) % (1 << 62)
+
+    def sources(self) -> dict[str, str]:
+        return {name: read_source(path) for name, path in self.imported.items()}
+
+    def version(self) -> str:
+        parts = (self.task.source, self.sources(), self.varied)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    @contextmanager
+    def scratch(self, source: str) -> Iterator[Path]:
+        """The one folder that a candidate's workers may write in."""
+        with tempfile.TemporaryDirectory(dir=self.root, ignore_cleanup_errors=True) as folder:
+            build_cache.restore(source, self.target, Path(folder))
+            try:
+                yield Path(folder)
+            finally:
+                build_cache.keep(source, self.target, Path(folder))
+
+    def _placing(self, device: str) -> AbstractContextManager[object]:
+        return nullcontext() if device == "cuda" else pretend_gpu(self.target, device)
+
+    def _reduced(self, vary: Mapping[str, list[int]]) -> list[Sizes]:
+        """The sizes that the CPU can run."""
+        resizer = self._resizer
+        asked = [
+            sizes if resizer.load(sizes) <= LARGE else self.small | {name: sizes[name] for name in vary}
+            for sizes in self.varied
+        ]
+        extra = [sizes for sizes in (*resizer.wide(), *asked) if resizer.load(sizes) <= LARGE]
+        return [
+            sizes
+            for sizes in _distinct([self.small, resizer.odd(self.small), *extra])
+            if resizer.load(sizes) <= 4 * MOST
+        ]
+
+
+def _check_sizes(task: Task, asked: Mapping[str, list[int]]) -> None:
+    for name, values in asked.items():
+        if name not in task.sizes:
+            known = (
+                f"Its sizes are {', '.join(task.sizes)}." if task.sizes else "It has no integer constants."
+            )
+            raise TaskError(f"{task.path.name} has no size named {name}. {known}")
+        if task.sizes[name] > 1 and min(values, default=0) < 0:
+            raise TaskError(f"{name} cannot be {min(values, default='empty')}.")
+
+
+def _distinct(plans: list[Sizes]) -> list[Sizes]:
+    return [sizes for index, sizes in enumerate(plans) if sizes not in plans[:index]]

@@ -1,0 +1,39 @@
+"""Runs a candidate in a fresh worker under a profiler or a sanitizer."""
+
+from pathlib import Path
+
+from kernelhone.errors import SetupError
+from kernelhone.harness import messages
+from kernelhone.harness.messages import Refusal
+from kernelhone.harness.referee.remote import Worker
+from kernelhone.harness.referee.setting import Setting
+from kernelhone.harness.worker.server import LOG
+from kernelhone.records.profile import Finished, Run
+from kernelhone.records.task import Sizes
+from kernelhone.tasks.reference import Reference
+from kernelhone.tasks.variants import OWN
+
+
+def runner(setting: Setting, source: str, scratch: Path, sizes: list[Sizes], capture: bool) -> Run:
+    def run(prefix: list[str], environment: dict[str, str]) -> Finished:
+        (scratch / LOG).unlink(missing_ok=True)
+        try:
+            worker = Worker(setting, setting.device, scratch, prefix, environment)
+        except SetupError as error:
+            return Finished(1, str(error))
+        with worker:
+            try:
+                for each in sizes:
+                    reference = Reference(setting.instance(each, setting.device), seed=0)
+                    worker.build(source, reference.instance, reference.model, reference.seed)
+                    worker.stage(reference.next(OWN), with_weights=False, in_place=False)
+                    if capture:
+                        worker.ask(messages.Capture(), messages.Done)
+                    else:
+                        worker.ask(messages.Time(), messages.Timed)
+            except Refusal as refusal:
+                finished = worker.finish(seconds=10)
+                return Finished(finished.returncode or 1, f"{finished.output}\n{refusal.reason}")
+            return worker.finish()
+
+    return run

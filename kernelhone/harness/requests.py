@@ -1,0 +1,61 @@
+"""What main asks of a referee."""
+
+from msgspec import Struct
+
+from kernelhone.records.evaluation import Evaluation
+from kernelhone.records.task import Machine, Precision, Sizes, TaskInfo
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    gpu: str | None = None  # the target, where there is no GPU
+    precision: Precision = Precision.DEFAULT
+    timeout: float = 60
+    unconfined: bool = False
+    seed: int | None = None
+
+
+class Open(Struct, frozen=True):
+    path: str
+    sizes: Sizes
+    vary: dict[str, list[int]]
+    options: Options
+    environment: dict[str, str]  # the task is the user's own code, and runs as it would for them
+    folder: str
+
+
+class Opened(Struct, frozen=True):
+    info: TaskInfo
+    machine: Machine
+    unconfined: str | None  # why candidates cannot be confined here, and the remedy
+
+
+class Trace(Struct, frozen=True, tag=True):
+    pass
+
+
+class Evaluate(Struct, frozen=True, tag=True):
+    source: str
+
+
+class Confirm(Struct, frozen=True, tag=True):
+    source: str
+    evaluation: Evaluation
+
+
+class Inspect(Struct, frozen=True, tag=True):
+    source: str
+    evaluation: Evaluation
+
+
+class Tune(Struct, frozen=True, tag=True):
+    source: str
+
+
+Request = Trace | Evaluate | Confirm | Inspect | Tune
+
+
+class Problem(Struct, frozen=True):
+    """Comes before each answer: a fault of the task's or of ours, or None."""
+
+    message: str
+    of_task: bool

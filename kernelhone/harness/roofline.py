@@ -1,0 +1,72 @@
+"""Estimates from datasheet rates. Nothing here is a measurement."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from kernelhone.harness.messages import Watched
+from kernelhone.records.evaluation import Estimate
+from kernelhone.records.task import Gpu, OperationCost
+from kernelhone.tasks.cost import Operation
+from kernelhone.tasks.promotion import may_use_tf32
+from kernelhone.tasks.resize import Footprint
+
+_LAUNCH_MS = 0.004
+
+
+def floor_ms(reference: Footprint, gpu: Gpu) -> float:
+    """Reading inputs and weights once and writing outputs once, or the matrix products, if they take longer."""
+    return max(_moving_ms(reference.bytes_touched, gpu), _computing_ms(reference.operations, gpu))
+
+
+def by_operation(
+    operations: Sequence[Operation], gpu: Gpu, measured: Mapping[str, float]
+) -> list[OperationCost]:
+    """Dearest first."""
+    costs = []
+    for name, group in groupby(sorted(operations, key=lambda each: each.name), key=lambda each: each.name):
+        calls = list(group)
+        costs.append(
+            OperationCost(
+                name=name,
+                calls=len(calls),
+                bytes_moved=sum(each.bytes_moved for each in calls),
+                flops=sum(each.flops for each in calls),
+                estimated_ms=_eager_ms(calls, gpu),
+                measured_ms=measured.get(name),
+            )
+        )
+    return sorted(costs, key=lambda cost: -(cost.measured_ms or cost.estimated_ms))
+
+
+def estimate(reference: Footprint, rehearsed: Watched, traffic: Mapping[str, float], gpu: Gpu) -> Estimate:
+    """`traffic` is each kernel's bytes moved over the bytes of its arguments, as counted on the CPU."""
+    moved = sum(round(launch.argument_bytes * traffic.get(launch.name, 1)) for launch in rehearsed.launches)
+    taken_over = _computing_ms(reference.operations, gpu) - _computing_ms(rehearsed.operations, gpu)
+    kernels_ms = max(_moving_ms(moved, gpu), taken_over) + _LAUNCH_MS * len(rehearsed.launches)
+    return Estimate(
+        ms=kernels_ms + _eager_ms(rehearsed.operations, gpu),
+        eager_ms=_eager_ms(reference.operations, gpu),
+        floor_ms=floor_ms(reference, gpu),
+        bytes_moved=moved + sum(each.bytes_moved for each in rehearsed.operations),
+        launches=len(rehearsed.launches) + len(rehearsed.operations),
+    )
+
+
+def _eager_ms(operations: Iterable[Operation], gpu: Gpu) -> float:
+    return sum(
+        max(_moving_ms(each.bytes_moved, gpu), _computing_ms([each], gpu)) + _LAUNCH_MS for each in operations
+    )
+
+
+def _moving_ms(size: int, gpu: Gpu) -> float:
+    return 1000 * size / gpu.bandwidth
+
+
+def _computing_ms(operations: Iterable[Operation], gpu: Gpu) -> float:
+    return 1000 * sum(each.flops / _rate(each, gpu) for each in operations)
+
+
+def _rate(operation: Operation, gpu: Gpu) -> float:
+    if operation.half:
+        return gpu.half_flops
+    return gpu.tf32_flops if may_use_tf32(operation.name) else gpu.fp32_flops

@@ -1,0 +1,65 @@
+"""The timing protocol and its statistics. A contender is any function that times one call."""
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import TypeVar
+
+from kernelhone.harness.devices import Device
+from kernelhone.records.evaluation import Interval
+
+ROUNDS = 12
+BLOCK_SECONDS = 0.02
+# The first call after another contender's turn is often slow, so a block takes three if they are quick.
+_FEWEST_CALLS, _PATIENCE_SECONDS = 3, 0.06
+
+Contender = Callable[[], float]
+T = TypeVar("T")
+
+
+def stopwatch(device: Device, call: Callable[[], T]) -> tuple[T, float]:
+    """Milliseconds from an idle device with a cold cache until every stream has drained."""
+    device.flush()
+    device.synchronize()
+    start = perf_counter()
+    result = call()
+    device.synchronize()
+    return result, (perf_counter() - start) * 1000
+
+
+def block(contender: Contender) -> float:
+    start = perf_counter()
+    times = [contender()]
+    while perf_counter() - start < (BLOCK_SECONDS if len(times) >= _FEWEST_CALLS else _PATIENCE_SECONDS):
+        times.append(contender())
+    return statistics.median(times)
+
+
+def race(contenders: Mapping[T, Contender], rounds: int = ROUNDS) -> dict[T, list[float]]:
+    """One block for each contender in each round, in a random order, so that drift favours none."""
+    times: dict[T, list[float]] = {name: [] for name in contenders}
+    shuffler = random.Random()
+    for _ in range(rounds):
+        for name in shuffler.sample(list(contenders), len(contenders)):
+            times[name].append(block(contenders[name]))
+    return times
+
+
+def interval(samples: Sequence[float]) -> Interval:
+    """The median, between the order statistics that hold it with 95% confidence, whatever the distribution.
+
+    Fewer than six samples cannot reach that, and give their range.
+    """
+    ordered, count = sorted(samples), len(samples)
+    dropped, tail = 0, 1 + count
+    while 40 * tail <= 2**count:
+        dropped += 1
+        tail += math.comb(count, dropped + 1)
+    return Interval(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])
+
+
+def speedup(baseline: Sequence[float], contender: Sequence[float]) -> Interval:
+    """From the ratio in each round, which cancels slow drift."""
+    return interval([slow / fast for slow, fast in zip(baseline, contender, strict=True)])

@@ -1,0 +1,1 @@
+"""The throwaway process that runs a candidate. It never sees an expected value."""

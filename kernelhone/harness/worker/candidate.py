@@ -1,0 +1,114 @@
+"""Loads a candidate, gives it the reference's weights, and words its failures."""
+
+import hashlib
+import linecache
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from kernelhone.harness.disguise import NeedsGpu
+from kernelhone.harness.messages import Declined, Raised, Refusal
+from kernelhone.records.evaluation import Verdict
+from kernelhone.tasks.modules import describe, weights
+from kernelhone.tasks.tolerance import identical
+
+_NAME = "kernelhone_candidate"
+_MOST_REASON = 3000
+_modules: dict[str, types.ModuleType] = {}
+
+
+def model_class(source: str) -> Callable[..., nn.Module]:
+    """Run the source, once. It gets a real file, because Triton reads its kernels from there."""
+    if source not in _modules:
+        name = f"{_NAME}_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+        path = Path.cwd() / f"{name}.py"
+        if not path.exists():  # another worker may be reading it
+            path.write_text(source, encoding="utf-8")
+        linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+        try:
+            code = compile(source, str(path), "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            shown = "".join(traceback.format_exception_only(error)).replace(str(path), "candidate")
+            raise Refusal(Verdict.COMPILE_ERROR, shown.strip()) from error
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = str(path)
+        exec(code, vars(module))
+        _modules[source] = module
+    if not callable(found := getattr(_modules[source], "ModelNew", None)):
+        raise Refusal(Verdict.COMPILE_ERROR, "The file does not define a class named ModelNew.")
+    return found  # type: ignore[no-any-return]
+
+
+class Candidate:
+    def __init__(self, model: nn.Module, reference: Mapping[str, torch.Tensor]) -> None:
+        self.model = model
+        self.names = _matched(weights(model), reference)
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Under the reference's names."""
+        own = weights(self.model)
+        return {theirs: own[ours] for theirs, ours in self.names.items() if ours in own}
+
+    def load(self, reference: Mapping[str, torch.Tensor]) -> None:
+        for name, tensor in self.weights().items():
+            if describe(tensor) != describe(reference[name]):
+                raise Refusal(
+                    Verdict.INCORRECT,
+                    f"Its weight {self.names[name]} has become {describe(tensor)}. Keep derived weights under other names.",
+                )
+            tensor.copy_(reference[name])
+
+    def prepare(self) -> None:
+        if callable(prepare := getattr(self.model, "prepare", None)):
+            prepare()
+
+
+def _matched(own: Mapping[str, torch.Tensor], reference: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    """The candidate's name for each reference weight: the same name, else equal values, else the next of its kind."""
+    rules: list[Callable[[str, str], bool]] = [
+        lambda theirs, ours: theirs == ours,
+        lambda theirs, ours: _last(theirs) == _last(ours) and identical(reference[theirs], own[ours]),
+        lambda theirs, ours: identical(reference[theirs], own[ours]),
+        lambda theirs, ours: _last(theirs) == _last(ours),
+        lambda theirs, ours: isinstance(own[ours], nn.Parameter),
+    ]
+    names: dict[str, str] = {}
+    free = {name: describe(tensor) for name, tensor in own.items()}
+    for rule in rules:
+        for theirs in [name for name in reference if name not in names]:
+            kind = describe(reference[theirs])
+            if ours := next((name for name in free if free[name] == kind and rule(theirs, name)), None):
+                names[theirs] = ours
+                del free[ours]
+    return names
+
+
+def _last(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+@contextmanager
+def blamed() -> Iterator[None]:
+    """Turn whatever the candidate raises into a refusal that points at its line."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except NeedsGpu as error:
+        raise Refusal(Verdict.UNCHECKED, f"It cannot be checked here: {error}.") from error
+    except BaseException as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).name.startswith(_NAME)]
+        where = f"\n  line {own[-1].lineno}: {own[-1].line}" if own else ""
+        reason = f"{type(error).__name__}: {error}"[:_MOST_REASON].removesuffix(": ") + where
+        if own and own[-1] is frames[-1] and isinstance(error, AssertionError | NotImplementedError):
+            raise Declined(reason) from error
+        if isinstance(error, PermissionError):
+            reason += "\nA candidate cannot use the network, or files outside its scratch folder."
+        raise Raised(reason) from error

@@ -1,0 +1,94 @@
+"""Notices a candidate that changes the process it runs in, rather than computing an answer."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from kernelhone.harness.messages import Refusal
+from kernelhone.records.evaluation import Verdict
+from kernelhone.records.task import Precision
+
+_OURS = (
+    "kernelhone.harness.worker",
+    "kernelhone.harness.timing",
+    "kernelhone.harness.exchange",
+    "kernelhone.harness.devices",
+    "kernelhone.harness.processes",
+    "kernelhone.tasks",
+)
+
+
+class Seal:
+    """The functions that checking and timing rely on."""
+
+    def __init__(self) -> None:
+        ours = [module for name, module in list(sys.modules.items()) if name.startswith(_OURS)]
+        classes = [
+            value
+            for module in ours
+            for value in vars(module).values()
+            if isinstance(value, type) and value.__module__ == module.__name__
+        ]
+        self._owners = [
+            time,
+            torch,
+            torch.Tensor,
+            torch.cuda,
+            torch.cuda.Event,
+            torch.cuda.Stream,
+            torch.testing,
+            torch.nn.functional,
+            *ours,
+            *classes,
+        ]
+
+    @contextmanager
+    def unbroken(self) -> Iterator[None]:
+        before = [dict(vars(owner)) for owner in self._owners]
+        modes, threads = _modes(), _threads()
+        yield
+        for owner, known in zip(self._owners, before, strict=True):
+            for name, value in list(vars(owner).items()):
+                # On a class, a new name may hide an inherited method.
+                replaced = (
+                    known[name] is not value and callable(known[name])
+                    if name in known
+                    else _hides(owner, name)
+                )
+                if replaced:
+                    raise Refusal(
+                        Verdict.REJECTED, f"It replaces {owner.__name__}.{name}, which is tampering."
+                    )
+        if _modes() != modes:
+            raise Refusal(Verdict.REJECTED, "It leaves a hook or a torch mode active, which is tampering.")
+        if _threads() - threads:
+            raise Refusal(
+                Verdict.REJECTED, "It leaves a thread running. All work must end before the call returns."
+            )
+
+
+def raised_flag(precision: Precision) -> str | None:
+    """A flag that would make a library call quicker than the reference's."""
+    if torch.backends.cuda.matmul.fp32_precision == "tf32" and precision is not Precision.TF32:
+        return "TF32 for matrix products"
+    return "torch.backends.cudnn.benchmark" if torch.backends.cudnn.benchmark else None
+
+
+def _hides(owner: object, name: str) -> bool:
+    return isinstance(owner, type) and any(callable(vars(base).get(name)) for base in owner.__mro__[1:])
+
+
+def _modes() -> tuple[object, ...]:
+    return (
+        torch._C._len_torch_dispatch_stack(),
+        torch._C._len_torch_function_stack(),
+        sys.gettrace(),
+        sys.getprofile(),
+    )
+
+
+def _threads() -> set[int]:
+    return set(sys._current_frames())

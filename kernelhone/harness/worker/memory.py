@@ -1,0 +1,68 @@
+"""Fresh memory is poisoned, and on a GPU it has a guard band at each end."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+_BAND_BYTES = 4096
+_BAND_FILL = 0xFF  # NaN in every float type, so a stray read shows in the output too
+# Guarded tensors live until the call ends, so there is a limit on them.
+_MOST_GUARDED_BYTES = 1 << 28
+
+
+class Memory:
+    def __init__(self, guarded: bool) -> None:
+        self._guarded = guarded
+        self._bands: list[tuple[str, torch.Tensor]] = []
+        self._calls = 0
+
+    def next_call(self) -> None:
+        self._calls += 1
+
+    def forget(self) -> None:
+        self._bands.clear()
+
+    def empty(
+        self,
+        shape: Sequence[int],
+        stride: Sequence[int],
+        dtype: torch.dtype,
+        device: str | torch.device,
+        what: str,
+    ) -> torch.Tensor:
+        size = dtype.itemsize * (1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=True)))
+        held = sum(whole.numel() for _, whole in self._bands)
+        if not (self._guarded and math.prod(shape)) or held + size > _MOST_GUARDED_BYTES:
+            return torch.empty_strided(shape, stride, dtype=dtype, device=device)
+        whole = torch.full((size + 2 * _BAND_BYTES,), _BAND_FILL, dtype=torch.uint8, device=device)
+        self._bands.append((f"{what} of shape {list(shape)}", whole))
+        # Through DLPack the middle becomes a storage of its own, with an offset of 0.
+        middle = torch.from_dlpack(whole[_BAND_BYTES:-_BAND_BYTES]).untyped_storage()
+        return torch.empty(0, dtype=dtype, device=device).set_(middle, 0, tuple(shape), tuple(stride))
+
+    def fresh(self, tensor: torch.Tensor, blank: bool) -> torch.Tensor:
+        """Stands in for a tensor that PyTorch has just allocated."""
+        if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_pinned():
+            return tensor
+        if self._guarded:
+            moved = self.empty(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, "a new tensor")
+            tensor = moved if blank else moved.copy_(tensor)
+        if blank:
+            self._poison(tensor)
+        return tensor
+
+    def damage(self) -> str | None:
+        for what, whole in self._bands:
+            for side, band in (
+                ("before the start", whole[:_BAND_BYTES]),
+                ("past the end", whole[-_BAND_BYTES:]),
+            ):
+                if bool((band != _BAND_FILL).any()):
+                    return f"A kernel wrote {side} of {what}."
+        return None
+
+    def _poison(self, tensor: torch.Tensor) -> None:
+        """NaN on one call and a huge number on the next, since `fmaxf` and comparisons swallow NaN."""
+        raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+        raw.fill_(self._calls % 2 if tensor.dtype is torch.bool else 0xFF if self._calls % 2 else 0x7B)

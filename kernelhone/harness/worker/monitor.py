@@ -1,0 +1,95 @@
+"""Sees every kernel launch and every PyTorch operation of a candidate."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernelhone.harness.messages import Launch, Refusal
+from kernelhone.harness.worker import integrity
+from kernelhone.harness.worker.memory import Memory
+from kernelhone.records.evaluation import KernelReport, Verdict
+from kernelhone.records.task import Precision
+from kernelhone.tasks.cost import (
+    ALLOCATIONS,
+    CONVOLUTIONS,
+    FILLS,
+    MATMULS,
+    Meter,
+    operation_name,
+    size_in_bytes,
+)
+
+_MOST_LAUNCHES = 100_000
+
+
+class Monitor:
+    """The `Observer` of all the languages."""
+
+    def __init__(self, announce: Callable[[KernelReport], None]) -> None:
+        self._announce = announce
+        self._reports: set[KernelReport] = set()
+        self.fault: Refusal | None = None
+        self.launches: list[Launch] = []
+        self.muted = self.looking_for_copies = False
+
+    def compiled(self, report: KernelReport) -> None:
+        if report not in self._reports:
+            self._reports.add(report)
+            self._announce(report)
+
+    def launch(self, name: str, tensors: Sequence[torch.Tensor], run: Callable[[], int | None]) -> None:
+        if len(self.launches) >= _MOST_LAUNCHES:
+            self.fail(Verdict.REJECTED, f"One call launched more than {_MOST_LAUNCHES:,} kernels.")
+        moved, computes = None, True
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            if not (self.muted or any(tensor.is_meta for tensor in tensors)):
+                before = [tensor.clone() for tensor in tensors] if self.looking_for_copies else None
+                moved = run()
+                if before is not None:
+                    computes = _computed(before, tensors)
+                    self.looking_for_copies = not computes
+            self.launches.append(Launch(name, size_in_bytes(tensors), moved, computes))
+
+    def fail(self, verdict: Verdict, reason: str) -> NoReturn:
+        self.fault = self.fault or Refusal(verdict, reason)
+        raise self.fault
+
+
+class Watch(Meter):
+    """Counts PyTorch's work, holds it to the task's precision, and poisons what it allocates."""
+
+    def __init__(self, monitor: Monitor, memory: Memory, precision: Precision) -> None:
+        super().__init__()
+        self._monitor, self._memory, self._precision = monitor, memory, precision
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = operation_name(function)
+        if name in MATMULS | CONVOLUTIONS and (flag := integrity.raised_flag(self._precision)):
+            self._monitor.fail(
+                Verdict.REJECTED, f"It turns on {flag}. Both sides must run under the same flags."
+            )
+        result = super().__torch_dispatch__(function, types, args, kwargs)
+        if name in ALLOCATIONS | FILLS and not function._schema.is_mutable:
+            with torch._C.DisableTorchFunction():
+                return self._memory.fresh(result, blank=name in ALLOCATIONS)
+        return result
+
+
+def _computed(before: list[torch.Tensor], after: Sequence[torch.Tensor]) -> bool:
+    """Whether a launch left values that are not, in some order, those of one of its arguments."""
+    known = [_moments(tensor) for tensor in before]
+    for old, new in zip(before, after, strict=True):
+        written = (old != new) & (new == new)  # poison that is still there is NaN
+        if written.any() and not any(
+            torch.allclose(_moments(new), each, rtol=1e-6, atol=0) for each in known
+        ):
+            return True
+    return False
+
+
+def _moments(tensor: torch.Tensor) -> torch.Tensor:
+    """A fingerprint that ignores order and rounding."""
+    values = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
+    return torch.stack([values.clamp(min=0).sum(), values.clamp(max=0).sum(), values.square().sum()])

@@ -1,0 +1,97 @@
+"""A worker's life: move into the scratch folder, confine itself, then answer orders."""
+
+import os
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from kernelhone.harness import messages
+from kernelhone.harness.confine import confine
+from kernelhone.harness.kernels import cuda, triton
+from kernelhone.harness.messages import Answer, Declined, Failed, Raised, Refusal
+from kernelhone.harness.processes.channel import Channel, Closed
+from kernelhone.harness.processes.template import take_channel
+from kernelhone.harness.worker.session import Session
+from kernelhone.records.evaluation import Verdict
+from kernelhone.tasks.modules import disable_functional_dropout
+
+LOG = "output.log"
+_FOLDERS = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "TRITON_HOME")
+
+
+def preload() -> None:
+    """Work that every worker would otherwise repeat."""
+    disable_functional_dropout()
+    triton.preload()
+    cuda.preload()
+
+
+def main() -> None:
+    """For a worker that a tool starts afresh."""
+    disable_functional_dropout()
+    serve(take_channel())
+
+
+def move_into(scratch: Path) -> None:
+    os.chdir(scratch)
+    os.environ.update(dict.fromkeys(_FOLDERS, str(scratch)), TRITON_CACHE_DIR=str(scratch / "triton"))
+    tempfile.tempdir = None
+    sys.dont_write_bytecode = True
+    log = os.open(LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.close(log)
+
+
+def serve(channel: Channel) -> None:
+    setup: messages.Setup = channel.receive(messages.Setup)
+    sys.path.extend(setup.roots)
+    readable = [Path(path) for path in setup.readable]
+    folders = {Path(root) for root in setup.roots} | {path.parent for path in readable}
+    confine(Path.cwd(), [*readable, *cuda.readable()], sorted(folders), gpu=setup.device == "cuda")
+    torch.set_grad_enabled(False)
+    session = Session(setup, lambda report: channel.send(messages.Compiled(report)))
+    with suppress(Closed):
+        channel.send(messages.Done())
+        while True:
+            channel.send(_answer(session, channel.receive(messages.Order), channel))
+
+
+def _answer(session: Session, order: messages.Order, channel: Channel) -> Answer:
+    try:
+        return _obey(session, order, channel)
+    except Refusal as refusal:
+        reason = refusal.reason.encode(errors="replace").decode()
+        return Failed(refusal.verdict, reason, isinstance(refusal, Raised), isinstance(refusal, Declined))
+    except Exception:
+        return Failed(
+            Verdict.UNCHECKED,
+            f"The harness failed, so nothing is known of the candidate:\n{traceback.format_exc(-3)}",
+        )
+
+
+def _obey(session: Session, order: messages.Order, channel: Channel) -> Answer:
+    match order:
+        case messages.Attach():
+            descriptor = channel.receive_descriptor() if session.device.kind == "cpu" else None
+            try:
+                return session.attach(order, descriptor)
+            finally:
+                if descriptor is not None:
+                    os.close(descriptor)
+        case messages.Build():
+            return session.build(order)
+        case messages.Stage():
+            return session.stage(order)
+        case messages.Check():
+            return session.check(order)
+        case messages.Time():
+            return session.time(order)
+        case messages.Capture():
+            return session.capture()
+        case messages.Collect():
+            return session.collect(order)

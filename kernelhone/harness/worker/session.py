@@ -1,0 +1,193 @@
+"""Carries out the referee's orders."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from kernelhone.harness import devices, exchange, messages
+from kernelhone.harness.disguise import pretend_gpu
+from kernelhone.harness.exchange import Slot
+from kernelhone.harness.kernels import cuda, extension, triton
+from kernelhone.harness.messages import Refusal
+from kernelhone.harness.profile.capture import capture
+from kernelhone.harness.timing import stopwatch
+from kernelhone.harness.worker.candidate import Candidate, blamed, model_class
+from kernelhone.harness.worker.integrity import Seal
+from kernelhone.harness.worker.memory import Memory
+from kernelhone.harness.worker.monitor import Monitor, Watch
+from kernelhone.records.evaluation import KernelReport, Verdict
+from kernelhone.tasks.arguments import Call
+from kernelhone.tasks.cost import size_in_bytes
+from kernelhone.tasks.modules import construct, describe, leaves, set_precision
+from kernelhone.tasks.reference import named_inputs, named_weights
+from kernelhone.tasks.tolerance import identical
+
+_MOST_LEAVES = 10_000
+
+
+class Session:
+    def __init__(self, setup: messages.Setup, announce: Callable[[KernelReport], None]) -> None:
+        self.setup = setup
+        self.device = devices.of_kind(setup.device)
+        self.on_gpu = setup.device == "cuda"
+        self.monitor, self.memory, self.seal = Monitor(announce), Memory(setup.guarded), Seal()
+        self.buffer = torch.empty(0, dtype=torch.uint8)
+        self.candidates: dict[int, Candidate] = {}
+        self.current = 0
+        self.call = Call((), {})
+        self.inputs: list[torch.Tensor] = []
+        self.output: Any = None
+        self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # the last outputs, and copies
+        set_precision(setup.precision)
+
+    def attach(self, order: messages.Attach, descriptor: int | None) -> messages.Done:
+        self.buffer = self.device.attach(order.size, order.handle, descriptor)
+        return messages.Done()
+
+    def build(self, order: messages.Build) -> messages.Built:
+        self._forget()
+        self.candidates.pop(order.index, None)
+        arguments = pickle.loads(order.arguments)
+        with self._running():
+            model = construct(
+                model_class(order.source), arguments, self.device.kind, self.setup.precision, order.seed
+            )
+        reference = {slot.name: self._view(slot) for slot in order.weights}
+        candidate = self.candidates[order.index] = Candidate(model, reference)
+        self._load(candidate, order.weights)
+        return messages.Built([name for name in reference if name not in candidate.names])
+
+    def stage(self, order: messages.Stage) -> messages.Done:
+        self.current, self.output = order.index, None
+        if order.weights:
+            self._load(self.candidates[order.index], order.weights)
+        layouts = [(slot.dtype, slot.shape, slot.stride) for slot in order.inputs]
+        if not order.in_place or layouts != [
+            (str(t.dtype), list(t.shape), list(t.stride())) for t in self.inputs
+        ]:
+            self.memory.forget()
+            # The old inputs live until now, so the new ones get other addresses.
+            self.inputs = [self._allocated(slot) for slot in order.inputs]
+        for tensor, slot in zip(self.inputs, order.inputs, strict=True):
+            once = tuple(
+                slice(None if step else 1) for step in slot.stride
+            )  # a broadcast axis holds one value
+            tensor[once].copy_(self._view(slot)[once])
+        self.call = Call.join(order.skeleton, self.inputs)
+        self.device.synchronize()
+        return messages.Done()
+
+    def check(self, order: messages.Check) -> messages.Watched:
+        self.monitor.muted, self.monitor.looking_for_copies = order.muted, order.look_for_copies
+        self.memory.next_call()
+        with self._running() as watch:
+            self.output = self._forward()
+        self.monitor.muted = self.monitor.looking_for_copies = False
+        if damage := self.memory.damage():
+            raise Refusal(Verdict.INCORRECT, damage)
+        for name, tensor, copy in self.earlier:
+            if not identical(tensor, copy):
+                raise Refusal(
+                    Verdict.INCORRECT,
+                    f"A later call overwrote the {name} of an earlier one. Allocate outputs on each call.",
+                )
+        self.earlier = []
+        return messages.Watched(self.monitor.launches, watch.operations)
+
+    def time(self, order: messages.Time) -> messages.Timed:
+        self.earlier = []
+        self.device.peak_bytes()
+        with self.seal.unbroken(), blamed():
+            output, ms = stopwatch(self.device, (lambda: self.output) if order.idle else self._forward)
+        self.output = output
+        return messages.Timed(ms, self.device.peak_bytes())
+
+    def capture(self) -> messages.Done:
+        with blamed():
+            self._forward()
+            capture(self._forward, Path.cwd())
+        return messages.Done()
+
+    def collect(self, order: messages.Collect) -> messages.Collected:
+        with blamed():
+            found = dict(leaf for leaf, _ in zip(leaves(self.output), range(_MOST_LEAVES), strict=False))
+        outputs = {name: self._plain(name, leaf) for name, leaf in found.items() if not isinstance(leaf, str)}
+        given = named_inputs(self.inputs) | named_weights(self.candidates[self.current].weights())
+        slots = exchange.write(
+            self.buffer, outputs | {name: self._plain(name, t) for name, t in given.items()}
+        )
+        self.device.synchronize()
+        storages = {tensor.untyped_storage().data_ptr() for tensor in given.values()}
+        new = {name: t for name, t in outputs.items() if t.untyped_storage().data_ptr() not in storages}
+        collected = messages.Collected(
+            slots, {n: w for n, w in found.items() if isinstance(w, str)}, size_in_bytes(new.values())
+        )
+        self.earlier = (
+            [] if order.release else [(name, tensor, tensor.clone()) for name, tensor in new.items()]
+        )
+        if order.release:
+            del found, outputs, given, new
+            self._forget()
+        return collected
+
+    def _forward(self) -> Any:
+        return self.call(self.candidates[self.current].model)
+
+    def _forget(self) -> None:
+        self.call, self.inputs, self.output, self.earlier = Call((), {}), [], None, []
+        self.memory.forget()
+        self.device.release()
+
+    def _load(self, candidate: Candidate, slots: list[Slot]) -> None:
+        if slots:
+            candidate.load({slot.name: self._view(slot) for slot in slots})
+        with self._running():
+            candidate.prepare()
+
+    def _view(self, slot: Slot) -> torch.Tensor:
+        view = exchange.view(self.buffer, slot)
+        assert view is not None
+        return view
+
+    def _allocated(self, slot: Slot) -> torch.Tensor:
+        return self.memory.empty(slot.shape, slot.stride, self._view(slot).dtype, self.device.kind, slot.name)
+
+    def _plain(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """A subclass could put off its work until it is read."""
+        if type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout is not torch.strided:
+            raise Refusal(
+                Verdict.REJECTED, f"{name} is a {type(tensor).__name__}, and must be a plain, dense tensor."
+            )
+        if tensor.device.type != self.device.kind and not name.startswith("float("):
+            raise Refusal(
+                Verdict.INCORRECT,
+                f"{name}, {describe(tensor)}, is on {tensor.device} and not with the inputs.",
+            )
+        return torch.Tensor.detach(tensor)
+
+    @contextmanager
+    def _running(self) -> Iterator[Watch]:
+        """The context of candidate code, except when it is timed."""
+        self.monitor.launches = []
+        target = self.setup.target
+        try:
+            with ExitStack() as stack:
+                if not self.on_gpu:
+                    stack.enter_context(pretend_gpu(target, self.device.kind))
+                for language in (triton, cuda, extension):
+                    stack.enter_context(language.watch(self.monitor, target, emulate=not self.on_gpu))
+                watch = stack.enter_context(Watch(self.monitor, self.memory, self.setup.precision))
+                with self.seal.unbroken(), blamed():
+                    yield watch
+                    self.device.synchronize()
+        finally:
+            set_precision(self.setup.precision)
+            torch.set_grad_enabled(False)
+            torch.set_default_dtype(torch.float32)
+            if self.monitor.fault:
+                raise self.monitor.fault  # whether or not the candidate caught it
