@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from types import FrameType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
@@ -28,6 +28,13 @@ _ANSWERS = {
     _tensor.get_device: 0,
 }
 _pretended: ContextVar[dict[str, Any] | None] = ContextVar("pretended", default=None)
+
+
+class NeedsGpu(RuntimeError):
+    """The code did something that cannot be pretended. That is no fault of the code."""
+
+    def __init__(self) -> None:
+        super().__init__("it makes a torch.cuda call that needs a real GPU")
 
 
 @contextmanager
@@ -103,7 +110,7 @@ def _install() -> None:
 
     def lazy_init() -> None:
         if _pretended.get():
-            raise RuntimeError("this call needs a real GPU, and the code is running without one")
+            raise NeedsGpu
         start_cuda()
 
     def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -118,6 +125,10 @@ def _install() -> None:
 
 def _returning(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
+
+
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise NeedsGpu
 
 
 class _Event:
@@ -178,4 +189,9 @@ def _cuda_api(gpu: Gpu) -> dict[str, Any]:
         **dict.fromkeys(("device", "device_of", "stream"), nullcontext()),
         **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache")),
     }
-    return {name: _returning(value) for name, value in results.items()} | {"Stream": _Stream, "Event": _Event}
+    return {
+        **{name: _returning(value) for name, value in results.items()},
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _refuse),
+        "Stream": _Stream,
+        "Event": _Event,
+    }

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from kernelhone.harness.disguise import pretend_gpu
+from kernelhone.harness.disguise import NeedsGpu, pretend_gpu
 from kernelhone.harness.gpus import GPUS
 
 H100 = GPUS["H100"]
@@ -93,6 +93,7 @@ def test_disguises_nest_and_stay_in_their_thread():
     assert inner.is_meta and seen == [False, "NVIDIA L4"]
 
 
-def test_a_call_that_would_start_cuda_is_refused():
-    with pretend_gpu(H100, "cpu"), pytest.raises(RuntimeError, match="needs a real GPU"):
-        torch.cuda.current_blas_handle()
+@pytest.mark.parametrize("name", ["current_blas_handle", "CUDAGraph"])
+def test_a_call_that_would_start_cuda_is_refused(name):
+    with pretend_gpu(H100, "cpu"), pytest.raises(NeedsGpu):
+        getattr(torch.cuda, name)()

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager, triton_key
 
 from kernelhone.harness.gpus import GPUS
+from kernelhone.harness.kernels.triton import emulator
 
 _INDEX = "builds.json"
 
@@ -59,10 +61,18 @@ class Family:
         self.cache.put(msgspec.json.encode(self.builds), _INDEX)
 
     def covering(self, shared_limit: int) -> CompiledKernel | None:
-        """A build whose constants are the same, or else no smaller and known to fit the GPU."""
+        """A build that fits the GPU, has constants no smaller, and took in every line that this one needs.
+
+        Only the front end runs, which raises the errors that depend on constants.
+        """
         for build in sorted(self.builds, key=lambda build: build.integers != self.integers):
             if all(value <= build.integers[path] for path, value in self.integers.items()):
                 kernel = CompiledKernel(self.source, build.files, build.hash)
-                if build.integers == self.integers or kernel.metadata.shared <= shared_limit:
+                fits = build.integers == self.integers or kernel.metadata.shared <= shared_limit
+                if fits and _places(emulator.lower(kernel)) <= _places(kernel.asm["source"]):
                     return kernel
         return None
+
+
+def _places(ir: str) -> set[str]:
+    return set(re.findall(r'":(\d+:\d+)', ir))

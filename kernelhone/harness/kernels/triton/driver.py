@@ -41,6 +41,15 @@ class StandInDriver:
             "warpSize": 32,
         }
 
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """There is no L2 for `triton.testing.do_bench` to clear."""
+
+    def clear_cache(self, cache: None) -> None:
+        pass
+
     def launcher_cls(self, source: Any, metadata: Any) -> None:
         """There is no launcher: `watch` runs the emulator in its place."""
 

@@ -70,7 +70,7 @@ class _Hooks:
             )
 
     def compile(self, original: Callable[..., Any], function: JITFunction, *request: Any) -> Any:
-        build = partial(self._build, original) if self.emulate else original
+        build = partial(self._build, original) if self.emulate and not function.is_gluon() else original
         try:
             with diagnostics.noting_pass_errors():
                 return build(function, *request)
@@ -88,7 +88,6 @@ class _Hooks:
             kernel = original(function, *request)
             family.add(kernel)
         else:
-            emulator.lower(kernel)  # the front end finds the errors that depend on constants
             function.device_caches[device][0][key] = kernel
         return kernel
 

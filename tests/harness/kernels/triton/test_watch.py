@@ -85,6 +85,19 @@ def test_the_checks_reuse_a_larger_build_from_the_rehearsal(recorder, builds):
             launch(kernel, BLOCK=4)
 
 
+@triton.jit
+def either(x, MODE: tl.constexpr):
+    if MODE == 0:
+        tl.store(x, tl.inline_asm_elementwise("nonsense $0;", "=r", [], tl.int32, False, 1))
+    tl.store(x, 1)
+
+
+def test_code_that_a_larger_build_left_out_is_compiled(emulated):
+    either[(1,)](torch.ones(1), 1)
+    with emulated.refuses(Verdict.COMPILE_ERROR, "nonsense"):
+        either[(1,)](torch.ones(1), 0)
+
+
 @pytest.mark.gpu
 def test_the_rehearsal_warms_the_cache_of_the_real_driver(recorder, builds):
     gpu = next(gpu for gpu in GPUS.values() if gpu.capability == torch.cuda.get_device_capability())

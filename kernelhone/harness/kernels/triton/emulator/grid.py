@@ -58,20 +58,15 @@ class _Run:
 
     def _check_races(self, buffer: Buffer) -> None:
         """Sharing an element can be harmless, so it is a race only if another order gives another result."""
-        if buffer.original is None:
+        if not (conflict := buffer.conflict()):
             return
-        lowest, highest = buffer.programs
-        shared = (lowest < highest) & (buffer.written | (buffer.atomic & buffer.read))
-        if not shared.any():
-            return
-        element = int(shared.argmax())
-        one, other = int(lowest[element]), int(highest[element])
-        side = self.programs & (1 << (one ^ other).bit_length() - 1) == 0
+        offset, one, other = conflict
+        bit = 1 << ((one ^ other).bit_length() - 1)  # one that tells the two programs apart
+        side = (self.programs & bit) == 0
         outcome = {each: each.bytes.copy() for each in self.buffers if each.original is not None}
         for first in (~side, side):
             self._execute(self.programs[first], self.programs[~first])
             if any(_differs(each, before) for each, before in outcome.items()):
-                offset = element - buffer.start
                 raise Fault(
                     f"a race: {self.launch.name(one)} and {self.launch.name(other)} both use "
                     f"{buffer.name}[{offset}], one writes it, and the result depends on which runs first"

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from kernelhone.harness.kernels.triton.emulator.numbers import Array
 # An address holds the number of its argument above this bit, and a byte offset into the storage below it.
 _SHIFT = 52
 _SECTOR = 32
+_LAST = np.int32(2**31 - 1)
 
 
 class Buffer:
@@ -25,20 +25,21 @@ class Buffer:
         self.name, self.dtype, self.size = name, tensor.dtype, storage.nbytes()
         # Tensor.numpy() would leave the storage unable to grow.
         self.bytes = np.asarray((ctypes.c_uint8 * self.size).from_address(storage.data_ptr()))
-        self.grain, self.start = tensor.element_size(), int(tensor.storage_offset())
-        self.length = -(-self.size // _SECTOR) * _SECTOR // self.grain
-        self.read, self.written, self.atomic = (np.zeros(self.length, bool) for _ in range(3))
+        self.grain, self._start = tensor.element_size(), int(tensor.storage_offset())
+        length = -(-self.size // _SECTOR) * _SECTOR // self.grain
+        # Fresh zeros cost nothing until they are touched, and only the span that was reached is searched.
+        self.read, self.written, self.atomic = (np.zeros(length, bool) for _ in range(3))
+        self._highest, self._lowest_flipped = np.zeros(length, np.int32), np.zeros(length, np.int32)
+        self._low, self._high = self.size, 0
         self.original: Array | None = None
         self.was_read = False
         self.tracks_reads = False
 
-    @cached_property
-    def programs(self) -> tuple[Array, Array]:
-        """The lowest and the highest program that touched each element."""
-        return np.full(self.length, np.iinfo(np.int32).max, np.int32), np.full(self.length, -1, np.int32)
-
     def view(self, dtype: np.dtype[Any]) -> Array:
         return self.bytes[: self.size - self.size % dtype.itemsize].view(dtype)
+
+    def reach(self, low: int, high: int) -> None:
+        self._low, self._high = min(self._low, low), max(self._high, high)
 
     def record(self, kind: Array, index: Array, width: int, programs: Array) -> None:
         """Note an access in `kind`, which is `read`, `written` or `atomic`, before it happens."""
@@ -49,21 +50,34 @@ class Buffer:
         elif self.original is None:
             self.original = self.bytes.copy()
         if kind is not self.read or self.tracks_reads:
-            lowest, highest = self.programs
-            np.minimum.at(lowest, index, programs)
-            np.maximum.at(highest, index, programs)
+            np.maximum.at(self._highest, index, programs)
+            np.maximum.at(self._lowest_flipped, index, _LAST - programs)
 
     def restore(self) -> None:
         if self.original is not None:
             self.bytes[:] = self.original
 
+    def conflict(self) -> tuple[int, int, int] | None:
+        """An element that changes and that two programs use, not only in atomics; then those programs."""
+        if self.original is None:
+            return None
+        span = self._span()
+        lowest, highest = _LAST - self._lowest_flipped[span], self._highest[span]
+        shared = (lowest < highest) & (self.written[span] | (self.atomic[span] & self.read[span]))
+        at = int(shared.argmax())
+        return (span.start + at - self._start, int(lowest[at]), int(highest[at])) if shared[at] else None
+
     def traffic(self) -> int:
         """Each sector crosses to DRAM at most once in each direction, as if the cache kept all of them."""
-        directions = (self.read | self.atomic, self.written | self.atomic)
-        # One integer for each sector, or for each 8 elements of it, is far quicker to test than a row.
-        width = _SECTOR // self.grain
+        span, width = self._span(), _SECTOR // self.grain
+        directions = (self.read[span] | self.atomic[span], self.written[span] | self.atomic[span])
+        # Testing the flags of a sector as a few integers is far quicker than testing them as a row.
         words = [flags.view(f"u{min(width, 8)}").reshape(-1, max(width // 8, 1)) for flags in directions]
         return _SECTOR * sum(int(np.count_nonzero(sum(each.T))) for each in words)
+
+    def _span(self) -> slice:
+        width = _SECTOR // self.grain
+        return slice(self._low // _SECTOR * width, (self._high // _SECTOR + 1) * width)
 
 
 class Pointer(Struct):
@@ -126,6 +140,7 @@ class Memory:
             )
         if width > pointer.buffer.grain and (offsets % width).any():
             raise Fault(f"a {width}-byte access to {pointer.name} is misaligned")
+        pointer.buffer.reach(low - base, high - base)
         offsets >>= width.bit_length() - 1
         return pointer.buffer, offsets
 
