@@ -9,6 +9,7 @@ from msgspec import Struct
 class Source(StrEnum):
     NCU = "Nsight Compute"
     TORCH = "torch.profiler"
+    COMPILER = "compiler"  # on a GPU where neither profiler works
     ESTIMATE = "estimate"  # nothing ran on a GPU
 
 
@@ -29,7 +30,7 @@ class Occupancy(Struct, frozen=True, kw_only=True):
 
 
 class Stall(Struct, frozen=True):
-    """A source line, or an instruction, at which warps waited."""
+    """A source line at which warps waited."""
 
     reason: str
     share: float  # of the kernel's samples
@@ -68,6 +69,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     ms: float | None = None
     roofline_share: float | None = None
     bound: Bound | None = None
+    launches: int | None = None  # in one call, the libraries' included
+    bytes_moved: int | None = None  # counted on the CPU, for an estimate
     kernels: list[KernelProfile] = []
     remedy: str | None = None  # why Nsight Compute was not used on a GPU, and what to do
 

@@ -8,12 +8,12 @@ import termios
 from collections.abc import Iterator
 
 try:
-    import pyseccomp as seccomp
+    import pyseccomp as seccomp  # type: ignore[import-untyped]
 except RuntimeError:  # libseccomp is not installed, which `probe` reports
     seccomp = None
 
 DENIED = {
-    "leaving the group": "setsid setpgid unshare setns",
+    "leaving the group": "setsid unshare setns",
     "other processes": "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd ioprio_set",
     "metadata": "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat "
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr truncate",
@@ -47,6 +47,7 @@ def restrict(landlock_abi: int, gpu: bool) -> None:
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), call)
     rules.add_rule(seccomp.ERRNO(errno.EOPNOTSUPP), "fallocate")  # fills a disk faster than we poll
     rules.add_rule(seccomp.ERRNO(errno.ENOENT), "connect")  # what CUDA expects when it looks for MPS
+    rules.add_rule(seccomp.ERRNO(0), "setpgid")  # ninja insists on it, so it succeeds and does nothing
     try:
         rules.load()
     except OSError as error:

@@ -172,7 +172,12 @@ def test_other_processes_are_out_of_reach(confined, bystander, monkeypatch, tool
 
 def test_a_child_cannot_leave_the_group(confined):
     assert refused(confined(lambda: subprocess.run(["true"], start_new_session=True)))
-    assert refused(confined(lambda: subprocess.run(["true"], process_group=0)))
+
+    def groups():
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as child:
+            return {os.getpgid(child.pid), os.getpid()}
+
+    assert len(confined(groups)) == 1
 
 
 def test_capabilities_stay_dropped_across_exec(confined):

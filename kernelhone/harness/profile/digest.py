@@ -1,0 +1,174 @@
+"""A profile in a few lines of plain text, for the judge and the user."""
+
+from collections.abc import Callable, Iterator
+
+from kernelhone.harness.profile import metrics
+from kernelhone.records.profile import KernelProfile, Occupancy, Profile, Source
+
+DETAILED, LISTED = 3, 8  # kernels
+MINOR = 0.05  # a share of the time, or of the samples, that is not worth the judge's attention
+FINDING_CHARACTERS = 320
+
+HEADINGS = {
+    Source.NCU: "Profile by Nsight Compute on {}. Kernel times are the profiler's, and are not the score.",
+    Source.TORCH: "Profile by torch.profiler on {}, with no counters. Kernel times are not the score.",
+    Source.COMPILER: "Compiler reports for {}. No profiler ran, and the bound comes from the roofline.",
+    Source.ESTIMATE: "Estimate for {}, from compiler reports and the roofline. Nothing ran on a GPU.",
+}
+THROUGHPUTS = {"memory": metrics.MEMORY, "DRAM": metrics.DRAM, "L2": metrics.L2, "compute": metrics.COMPUTE}
+PIPES = {
+    "tensor cores": metrics.TENSOR,
+    "FMA": metrics.FMA,
+    "FP64": metrics.FP64,
+    "issue slots": metrics.ISSUE,
+}
+HITS = {"L1": metrics.L1_HITS, "L2": metrics.L2_HITS}
+
+
+def digest(profile: Profile, parent: Profile | None) -> str:
+    lines = [HEADINGS[profile.source].format(profile.target), *_overall(profile)]
+    total = sum(kernel.ms or 0 for kernel in profile.kernels)
+    for rank, kernel in enumerate(profile.kernels[:LISTED]):
+        lines.append(_title(kernel, total))
+        if not total or (rank < DETAILED and (kernel.ms or 0) >= MINOR * total):
+            lines += [f"  {line}" for line in (*_resources(kernel), *_counters(kernel), *_advice(kernel))]
+    if len(profile.kernels) > LISTED:
+        lines.append(f"And {len(profile.kernels) - LISTED} more kernels.")
+    if parent and (parent.target, _is_estimate(parent)) == (profile.target, _is_estimate(profile)):
+        lines.append(f"From the parent: {'; '.join(_changes(profile, parent)) or 'no change shows here'}.")
+    # Names and quoted lines are the candidate's, and must not steer a terminal.
+    return "\n".join("".join(each if each.isprintable() else " " for each in line) for line in lines)
+
+
+def _is_estimate(profile: Profile) -> bool:
+    return profile.source is Source.ESTIMATE
+
+
+def _facts(profile: Profile) -> dict[str, str]:
+    estimated = "estimated " if _is_estimate(profile) else ""
+    return _known(
+        {
+            f"{estimated}bound": profile.bound,
+            f"{estimated}time": profile.ms and f"{profile.ms:.3g} ms",
+            f"{estimated}share of the roofline": profile.roofline_share and f"{profile.roofline_share:.0%}",
+            "launches": profile.launches,
+            "memory traffic": profile.bytes_moved and f"{profile.bytes_moved / 1e6:,.1f} MB",
+        }
+    )
+
+
+def _overall(profile: Profile) -> Iterator[str]:
+    if facts := _facts(profile):
+        yield f"One call: {', '.join(f'{name} {value}' for name, value in facts.items())}."
+
+
+def _title(kernel: KernelProfile, total: float) -> str:
+    parts = [
+        kernel.ms and f"{kernel.ms:.3g} ms ({kernel.ms / total:.0%} of kernel time)",
+        (kernel.launches or 0) > 1 and f"{kernel.launches} launches",
+        kernel.bound and f"{kernel.bound} bound",
+    ]
+    return f"Kernel {kernel.name}: {', '.join(map(str, filter(None, parts)))}".rstrip()
+
+
+def _resources(kernel: KernelProfile) -> Iterator[str]:
+    spills = f", {kernel.spill_bytes:,} B spilled" if kernel.spill_bytes else ""
+    yield f"{kernel.registers} registers, {kernel.shared_bytes or 0:,} B of shared memory{spills}"
+    if kernel.occupancy:
+        yield f"occupancy: {_occupancy(kernel.occupancy)}"
+
+
+def _occupancy(occupancy: Occupancy) -> str:
+    achieved = "" if occupancy.achieved is None else f"{occupancy.achieved:.0%} achieved, "
+    block = f"with blocks of {occupancy.block}" if occupancy.block else "at the best block size"
+    limiter = f", limited by {occupancy.limiter}" if occupancy.limiter else ""
+    return f"{achieved}{occupancy.theoretical:.0%} possible {block}{limiter}"
+
+
+def _counters(kernel: KernelProfile) -> Iterator[str]:
+    values = kernel.metrics
+    if {metrics.GRID, metrics.WAVES} <= values.keys():
+        yield f"grid: {values[metrics.GRID]:,.0f} blocks, {values[metrics.WAVES]:.2f} waves"
+    for label, names in (("of peak throughput", THROUGHPUTS), ("busy", PIPES), ("cache hits", HITS)):
+        if shown := [
+            f"{name} {values[key]:.0f}%" for name, key in names.items() if values.get(key, 0) >= 0.5
+        ]:
+            yield f"{label}: {', '.join(shown)}"
+    if sectors := _sectors(kernel):
+        yield f"coalescing: global accesses touch {sectors:.1f}x the sectors that they need"
+    if wavefronts := _wavefronts(kernel):
+        yield f"bank conflicts: shared accesses take {wavefronts:.1f}x the passes that they need"
+    if values.get(metrics.ACTIVE_THREADS, 32) < 28:
+        yield f"divergence: {values[metrics.ACTIVE_THREADS]:.0f} of a warp's 32 threads are active"
+    if values.get(metrics.LOCAL_LOADS):
+        yield f"local memory (spills or indexed arrays): {values[metrics.LOCAL_LOADS]:,.0f} sectors read"
+    shares = {cause: _ratio(kernel, key, metrics.STALL_TOTAL) or 0 for cause, key in metrics.STALLS.items()}
+    top = sorted(shares, key=shares.__getitem__, reverse=True)[:3]
+    if causes := [f"{cause} {shares[cause]:.0%}" for cause in top if shares[cause] >= MINOR]:
+        yield f"warps wait for: {', '.join(causes)}"
+
+
+def _advice(kernel: KernelProfile) -> Iterator[str]:
+    for stall in kernel.stalls:
+        if stall.share >= MINOR:
+            yield f"{stall.share:.0%} of samples, mostly waiting for {stall.reason}, at {stall.where}"
+    for finding in kernel.findings:
+        if finding.gain is None or finding.gain >= MINOR:
+            gain = f" (it estimates {finding.gain:.0%} less time)" if finding.gain else ""
+            yield f"NVIDIA's {finding.rule} rule{gain}: {_first_sentences(finding.text)}"
+
+
+def _first_sentences(text: str) -> str:
+    """The rest points at pages of a program that the reader does not have open."""
+    cut = text.partition(" Check the ")[0][:FINDING_CHARACTERS] + " "
+    return cut[: cut.rfind(". ") + 1] or f"{cut}..."
+
+
+def _changes(profile: Profile, parent: Profile) -> Iterator[str]:
+    yield from _differences(_facts, profile, parent)
+    before = {kernel.name: kernel for kernel in reversed(parent.kernels)}
+    for kernel in profile.kernels[:DETAILED]:
+        renamed = parent.kernels[0] if len(parent.kernels) == len(profile.kernels) == 1 else None
+        if not (old := before.get(kernel.name, renamed)):
+            yield f"{kernel.name} is new"
+        elif differences := list(_differences(_kernel_facts, kernel, old)):
+            yield f"in {kernel.name}, {', '.join(differences)}"
+
+
+def _kernel_facts(kernel: KernelProfile) -> dict[str, str]:
+    sectors, wavefronts = _sectors(kernel), _wavefronts(kernel)
+    return _known(
+        {
+            "time": kernel.ms and f"{kernel.ms:.3g} ms",
+            "registers": kernel.registers,
+            "spilled bytes": kernel.spill_bytes,
+            "possible occupancy": kernel.occupancy and f"{kernel.occupancy.theoretical:.0%}",
+            "sectors touched": sectors and f"{sectors:.1f}x",
+            "shared passes": wavefronts and f"{wavefronts:.1f}x",
+        }
+        | {name: f"{kernel.metrics[key]:.0f}%" for name, key in THROUGHPUTS.items() if key in kernel.metrics}
+    )
+
+
+def _differences(facts: Callable[..., dict[str, str]], new: object, old: object) -> Iterator[str]:
+    before = facts(old)
+    for name, value in facts(new).items():
+        if before.get(name, value) != value:
+            yield f"{name} {before[name]} -> {value}"
+
+
+def _known(facts: dict[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in facts.items() if value is not None}
+
+
+def _sectors(kernel: KernelProfile) -> float | None:
+    return _ratio(kernel, metrics.SECTORS, metrics.IDEAL_SECTORS)
+
+
+def _wavefronts(kernel: KernelProfile) -> float | None:
+    return _ratio(kernel, metrics.WAVEFRONTS, metrics.IDEAL_WAVEFRONTS)
+
+
+def _ratio(kernel: KernelProfile, part: str, whole: str) -> float | None:
+    values = kernel.metrics
+    return values[part] / values[whole] if part in values and values.get(whole) else None

@@ -1,0 +1,63 @@
+"""The Nsight Compute metrics that are stored. Every chip from sm_80 on has them."""
+
+DURATION = "gpu__time_duration.sum"
+COMPUTE = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
+MEMORY = "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed"
+DRAM = "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed"
+DRAM_RATE = "dram__bytes.sum.per_second"
+L2 = "lts__throughput.avg.pct_of_peak_sustained_elapsed"
+L2_HITS = "lts__t_sector_hit_rate.pct"
+L1_HITS = "l1tex__t_sector_hit_rate.pct"
+TENSOR = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active"
+FMA = "sm__pipe_fma_cycles_active.avg.pct_of_peak_sustained_active"
+FP64 = "sm__pipe_fp64_cycles_active.avg.pct_of_peak_sustained_active"
+ISSUE = "smsp__issue_active.avg.pct_of_peak_sustained_active"
+ACTIVE_THREADS = "smsp__thread_inst_executed_per_inst_executed.ratio"
+SECTORS = "memory_l2_theoretical_sectors_global"
+IDEAL_SECTORS = "memory_l2_theoretical_sectors_global_ideal"
+WAVEFRONTS = "memory_l1_wavefronts_shared"
+IDEAL_WAVEFRONTS = "memory_l1_wavefronts_shared_ideal"
+LOCAL_LOADS = "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum"
+ACHIEVED_OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
+OCCUPANCY = "sm__maximum_warps_per_active_cycle_pct"
+BLOCK = "launch__block_size"
+GRID = "launch__grid_size"
+WAVES = "launch__waves_per_multiprocessor"
+REGISTERS = "launch__registers_per_thread"
+SHARED = ("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")
+BLOCK_LIMITS = {
+    "block size": "launch__occupancy_limit_warps",
+    "registers": "launch__occupancy_limit_registers",
+    "shared memory": "launch__occupancy_limit_shared_mem",
+    "blocks per SM": "launch__occupancy_limit_blocks",
+}
+# The cycles that a warp waits for each instruction that it issues, by what it waits for.
+STALLS = {
+    meaning: f"smsp__average_warps_issue_stalled_{name}_per_issue_active.ratio"
+    for name, meaning in {
+        "long_scoreboard": "global memory",
+        "short_scoreboard": "shared memory or special functions",
+        "barrier": "a barrier",
+        "lg_throttle": "the global memory queue",
+        "mio_throttle": "the shared memory queue",
+        "tex_throttle": "the texture and FP64 queue",
+        "math_pipe_throttle": "a busy math pipe",
+        "wait": "an earlier instruction",
+    }.items()
+}
+STALL_TOTAL = "smsp__average_warp_latency_per_inst_issued.ratio"
+# The same, by the source page's column.
+LINE_STALLS = dict(
+    zip(
+        (f"stall_{name}" for name in ("long_sb", "short_sb", "barrier", "lg", "mio", "tex", "math", "wait")),
+        STALLS,
+        strict=True,
+    )
+)
+
+STORED = (
+    *(DURATION, COMPUTE, MEMORY, DRAM, DRAM_RATE, L2, L2_HITS, L1_HITS, TENSOR, FMA, FP64, ISSUE),
+    *(ACTIVE_THREADS, SECTORS, IDEAL_SECTORS, WAVEFRONTS, IDEAL_WAVEFRONTS, LOCAL_LOADS),
+    *(ACHIEVED_OCCUPANCY, OCCUPANCY, BLOCK, GRID, WAVES, REGISTERS, *SHARED, *BLOCK_LIMITS.values()),
+    *(STALL_TOTAL, *STALLS.values()),
+)
