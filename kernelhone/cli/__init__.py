@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kernelhone.cli import browse, optimize
+from kernelhone.cli import browse, doctor, evaluate, optimize, profile
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -16,12 +16,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(optimize.optimize)
+app.command("eval")(evaluate.evaluate)
+app.command()(profile.profile)
 app.command()(browse.runs)
 app.command()(browse.show)
+app.command()(doctor.doctor)
 
 
 def main() -> None:
     """Run a command. Typer turns Ctrl-C into status 130, and keeps quiet about a closed pipe."""
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="kernelhone")
     except KernelhoneError as problem:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -71,25 +71,30 @@ _FLAGS: dict[str, Any] = dict(
 )
 
 
-def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
+def takes_settings(command: Callable[..., None], names: Sequence[str] = tuple(_FLAGS)) -> Callable[..., None]:
     """Replace a command's `settings` parameter with the flags that make it up."""
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
-        flags = {name: arguments.pop(name) for name in _FLAGS}
+        flags = {name: arguments.pop(name) for name in names}
         flags["sizes"] = options.parse_set(flags["sizes"])
         flags["vary"] = options.parse_vary(flags["vary"])
-        flags["params"] = _parse_params(flags["params"]) or None
+        flags["params"] = _parse_params(flags.get("params")) or None
         command(settings=load(**flags), **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _FLAGS.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name])
+        for name in names
     ]
     with_flags.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in own + added}
     return with_flags
+
+
+takes_harness_settings = functools.partial(
+    takes_settings, names=("sizes", "vary", "gpu", "precision", "timeout", "seed", "unconfined")
+)
 
 
 def _parse_params(items: list[str] | None) -> dict[str, Any]:

@@ -32,11 +32,11 @@ class Bench:
         with self._connected():
             referee.channel.send(request)
             opened: Opened = _answer(referee.channel, Opened)
-        self.info, self.machine, self._unconfined = opened.info, opened.machine, opened.unconfined
+        self.info, self.machine, self.unconfined = opened.info, opened.machine, opened.unconfined
 
     def require_confinement(self) -> None:
-        if self._unconfined and not self._options.unconfined:
-            raise SetupError(self._unconfined)
+        if self.unconfined and not self._options.unconfined:
+            raise SetupError(self.unconfined)
 
     def require_usable(self) -> None:
         if self.info.unusable:

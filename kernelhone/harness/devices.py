@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -48,7 +48,7 @@ class Device:
         """Wait for every stream."""
 
     def flush(self) -> None:
-        """Push everything out of the cache. It reads, so it leaves no dirty lines for the next call to write."""
+        """Empty the cache. It reads, so it leaves no dirty lines for the next call to write back."""
         self._filler.sum()
 
     def release(self) -> None:
@@ -86,7 +86,7 @@ class Cuda(Device):
     kind = "cuda"
 
     def __init__(self) -> None:
-        self._properties = torch.cuda.get_device_properties(0)
+        self._properties: Any = torch.cuda.get_device_properties(0)
         self.name = self._properties.name
         self.cache_bytes = self._properties.L2_cache_size
 

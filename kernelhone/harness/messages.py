@@ -27,7 +27,7 @@ class Declined(Raised):
     """The candidate said that it does not take this input."""
 
 
-class _Message(Struct, frozen=True, tag=True):
+class _Message(Struct, tag=True):
     pass
 
 

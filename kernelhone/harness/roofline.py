@@ -14,7 +14,7 @@ _LAUNCH_MS = 0.004
 
 
 def floor_ms(reference: Footprint, gpu: Gpu) -> float:
-    """Reading inputs and weights once and writing outputs once, or the matrix products, if they take longer."""
+    """The longer of moving each input, weight and output once, and of the matrix products."""
     return max(_moving_ms(reference.bytes_touched, gpu), _computing_ms(reference.operations, gpu))
 
 

@@ -21,6 +21,7 @@ OPTIONS = (
     *("--target-processes", "application-only", "--launch-timeout", "0"),  # the worker has its own deadline
     *("--show-backtrace", "device", "--demangle", "simple", "--print-limit", "20"),
 )
+CLEAN = "compute-sanitizer found no memory fault or race."
 PREFIX = "========="
 _RACE = re.compile(r"Error: Race reported", re.IGNORECASE)
 _DOUBTFUL = re.compile(r"Warning|Potential|Internal", re.IGNORECASE)

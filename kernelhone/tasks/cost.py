@@ -22,10 +22,11 @@ CONVOLUTIONS = frozenset({"convolution", "_convolution", "cudnn_convolution", "c
 RECURRENT = frozenset({"_cudnn_rnn", "mkldnn_rnn_layer"})
 _FREE = ALLOCATIONS | {"_unsafe_view", "_local_scalar_dense", "lift_fresh", "set", "resize", "record_stream"}
 _MOVES = FILLS | {
-    "_to_copy", "arange", "cat", "clone", "constant_pad_nd", "copy", "embedding", "fill", "flip", "gather", "im2col",
-    "index", "index_copy", "index_select", "pixel_shuffle", "pixel_unshuffle", "reflection_pad1d", "reflection_pad2d",
-    "reflection_pad3d", "repeat", "replication_pad1d", "replication_pad2d", "replication_pad3d", "roll",
-    "scalar_tensor", "stack", "tril", "triu", "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "zero",
+    "_to_copy", "arange", "cat", "clone", "constant_pad_nd", "copy", "embedding", "fill", "flip", "gather",
+    "im2col", "index", "index_copy", "index_select", "pixel_shuffle", "pixel_unshuffle", "reflection_pad1d",
+    "reflection_pad2d", "reflection_pad3d", "repeat", "replication_pad1d", "replication_pad2d",
+    "replication_pad3d", "roll", "scalar_tensor", "stack", "tril", "triu", "upsample_nearest1d",
+    "upsample_nearest2d", "upsample_nearest3d", "zero",
 }  # fmt: skip
 # These hide a reduction or two and a pointwise pass behind one name.
 _THREE_PASSES = ("_norm", "softmax", "_loss", "logsumexp")

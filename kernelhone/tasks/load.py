@@ -139,7 +139,7 @@ class Instance:
             set_seed(seed)
             try:
                 with torch.device(self.device):
-                    values = function()
+                    values: object = function()
             except (RuntimeError, TypeError):
                 if self.device != "cuda":
                     raise

@@ -132,7 +132,8 @@ class Trial:
             if got is None and name.startswith("self.") and name not in self.answers:
                 continue
             if got is None or describe(got) != describe(own) or isinstance(got, str) != isinstance(own, str):
-                return f"{name} is {'missing' if got is None else describe(got)}, but the reference's is {describe(own)}"
+                found = "missing" if got is None else describe(got)
+                return f"{name} is {found}, but the reference's is {describe(own)}"
             if isinstance(got, str) or isinstance(own, str):
                 continue
             if name not in self.answers:

@@ -30,7 +30,8 @@ def rewritten(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
                 return ast.copy_location(ast.Constant(values[node]), node)
             return self.generic_visit(node)
 
-    return Replace().visit(tree)
+    Replace().visit(tree)
+    return tree
 
 
 def _sites(tree: ast.Module) -> Iterator[tuple[str, int, ast.AST]]:

@@ -88,7 +88,8 @@ def miss(out: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, allowed: All
             found = bad.nonzero().flatten()[: max(0, MOST_LISTED - wrong)]
             if not wrong:
                 at = int(found[0])
-                example = f"at {_position(start + at, out.shape)} got {got[at].item():.7g}, expected {exact[at].item():.7g}"
+                values = f"got {got[at].item():.7g}, expected {exact[at].item():.7g}"
+                example = f"at {_position(start + at, out.shape)} {values}"
             places.append(found + start)
             wrong += count
     if wrong:

@@ -17,9 +17,9 @@ from kernelhone.harness.processes.channel import Channel, Closed
 
 # The template's memory becomes every worker's, so it gets these variables and no others.
 _PASSED = frozenset({
-    "CC", "CPATH", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CXX", "HOME", "LANG",
-    "LC_ALL", "LD_LIBRARY_PATH", "LIBRARY_PATH", "OPENBLAS_CORETYPE", "PATH", "PYTHONHOME", "PYTHONPATH",
-    "PYTHONUSERBASE", "TMPDIR", "TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH", "XDG_CACHE_HOME",
+    "CC", "CPATH", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CXX", "HOME",
+    "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LIBRARY_PATH", "OPENBLAS_CORETYPE", "PATH", "PYTHONHOME",
+    "PYTHONPATH", "PYTHONUSERBASE", "TMPDIR", "TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH", "XDG_CACHE_HOME",
 })  # fmt: skip
 _STARTS = "import sys; sys.path.append({root!r}); from {module} import main; main()"
 

@@ -130,7 +130,12 @@ class _Server:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            for each in (self.control, self.woken, self.waker, *self.lifelines.values()):
+            for each in (
+                self.control,
+                self.woken,
+                self.waker,
+                *(each.link for each in self.lifelines.values()),
+            ):
                 each.close()
             # The channel is standard input, the one descriptor that a profiler is sure to pass on.
             os.dup2(link, 0)

@@ -1,4 +1,4 @@
-"""What a candidate is timed against. Each is compiled once for a task, and timed again beside each candidate."""
+"""What a candidate is timed against: compiled once for a task, and timed again beside each candidate."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -38,7 +38,7 @@ class Baselines:
         # The model is an argument, so compiled code outlives it and holds no weights between evaluations.
         self._runners: dict[str, Callable[..., Any]] = {"eager": _forward}
         if compiled:
-            torch._dynamo.config.recompile_limit = 256
+            torch._dynamo.config.recompile_limit = 256  # type: ignore[assignment]
             self._runners["compile"] = torch.compile(_forward, dynamic=False)
         operations = setting.footprint(setting.declared).operations
         if (

@@ -20,6 +20,12 @@ _MOST_KEPT_BYTES = 1 << 28  # above this a worker frees each call's tensors befo
 _MOST_EMULATED_SECONDS = 8  # for one call at an extra size
 
 
+_NO_TRUTH = (
+    "The reference does not run in float64 at every size. Where it does not, it was compared as written, "
+    "at the relative allowance of a smaller size."
+)
+
+
 class _FellBack(Declined):
     """No kernel ran. On another shape or layout, that is as good as declining it."""
 
@@ -59,7 +65,7 @@ class Checks:
         raise Refusal(Verdict.UNCHECKED, f"It compiles, but {cause}. Checking it needs a GPU.")
 
     def require_dependence(self) -> None:
-        """With the kernels left out, the answer must be wrong. This may wreck the worker, so it comes last."""
+        """With the kernels left out, the answer must be wrong. It may wreck the worker, so do it last."""
         try:
             reference = self._build(self.accepted[0])
             for variant in (variants.REWEIGHTED, variants.LARGE, variants.OWN):
@@ -116,7 +122,7 @@ class Checks:
                 verdict = Verdict.REJECTED if isinstance(declined, _FellBack) else Verdict.INCORRECT
                 raise Refusal(
                     verdict,
-                    f"It took this shape before, and may not decline values. On {label}: {declined.reason}",
+                    f"On {label}, after it had accepted that shape: {declined.reason}",
                 ) from None
             self.findings.declined.append(f"{shapes}, transposed: {declined.reason}")
             return []
@@ -140,9 +146,7 @@ class Checks:
         if flaw := trial.flaw(result):
             raise Refusal(Verdict.INCORRECT, flaw + self._hint(trial))
         if trial.truth is None:
-            self.findings.note(
-                "The reference does not run in float64 at every size. There it was compared as written, at the relative allowance of a smaller size."
-            )
+            self.findings.note(_NO_TRUTH)
         else:
             self.relative[trial.variant.values] = trial.allowances
         if not trial.variant.transposed and (

@@ -21,7 +21,7 @@ _CLOCK_SLACK_MS, _CLOCK_SLACK_SHARE = 0.1, 0.15
 
 
 class Entrant:
-    """Each call gets new values. The worker is stopped in between, and learns only afterwards what is verified."""
+    """Each call gets new values. The worker is stopped in between, and cannot foresee what is verified."""
 
     def __init__(
         self,

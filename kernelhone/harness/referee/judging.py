@@ -119,7 +119,7 @@ class Judging:
             else:
                 if fault:
                     raise Refusal(Verdict.INCORRECT, fault)
-                return "compute-sanitizer found no memory fault or race."
+                return sanitizer.CLEAN
         try:
             with Worker(self.setting, Cpu(), scratch) as worker:
                 Checks(worker, source, Findings(self.setting, evaluation.seed)).run()

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
@@ -43,15 +43,15 @@ class Worker:
         setting: Setting,
         device: Device,
         scratch: Path,
-        prefix: list[str] = [],
-        environment: dict[str, str] = {},
+        prefix: Sequence[str] = (),
+        environment: Mapping[str, str] = {},
     ) -> None:
         self.setting, self.device, self.scratch = setting, device, scratch
         self.kernels: list[KernelReport] = []
         self._buffer = torch.empty(0, dtype=torch.uint8, device=device.kind)
         self._seconds = self._deadline = float(_OUR_SECONDS)
         self._started = time.monotonic()
-        self._child = Child(setting.control, Spawn("worker", str(scratch), prefix, environment))
+        self._child = Child(setting.control, Spawn("worker", str(scratch), list(prefix), dict(environment)))
         self._child.channel.most_bytes = _MOST_MESSAGE_BYTES
         self._child.channel.poll_with(self._waiting)
         readable = [str(path) for path in (setting.task.path, *setting.imported.values())]
@@ -192,7 +192,7 @@ class Worker:
         """The end of what the worker printed. It may have put a link or a pipe in the file's place."""
         with (
             suppress(OSError),
-            open(os.open(self.scratch / LOG, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log,
+            os.fdopen(os.open(self.scratch / LOG, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log,
         ):
             log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES))
             return log.read(_MOST_LOG_BYTES).decode(errors="replace")

@@ -42,7 +42,7 @@ def model_class(source: str) -> Callable[..., nn.Module]:
         _modules[source] = module
     if not callable(found := getattr(_modules[source], "ModelNew", None)):
         raise Refusal(Verdict.COMPILE_ERROR, "The file does not define a class named ModelNew.")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 class Candidate:
@@ -60,7 +60,8 @@ class Candidate:
             if describe(tensor) != describe(reference[name]):
                 raise Refusal(
                     Verdict.INCORRECT,
-                    f"Its weight {self.names[name]} has become {describe(tensor)}. Keep derived weights under other names.",
+                    f"Its weight {self.names[name]} has become {describe(tensor)}. "
+                    "Keep derived weights under other names.",
                 )
             tensor.copy_(reference[name])
 
@@ -70,7 +71,7 @@ class Candidate:
 
 
 def _matched(own: Mapping[str, torch.Tensor], reference: Mapping[str, torch.Tensor]) -> dict[str, str]:
-    """The candidate's name for each reference weight: the same name, else equal values, else the next of its kind."""
+    """The candidate's name for each reference weight: by name, else by value, else by kind and order."""
     rules: list[Callable[[str, str], bool]] = [
         lambda theirs, ours: theirs == ours,
         lambda theirs, ours: _last(theirs) == _last(ours) and identical(reference[theirs], own[ours]),

@@ -1,6 +1,5 @@
 """Fresh memory is poisoned, and on a GPU it has a guard band at each end."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -33,7 +32,7 @@ class Memory:
     ) -> torch.Tensor:
         size = dtype.itemsize * (1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=True)))
         held = sum(whole.numel() for _, whole in self._bands)
-        if not (self._guarded and math.prod(shape)) or held + size > _MOST_GUARDED_BYTES:
+        if not self._guarded or 0 in shape or held + size > _MOST_GUARDED_BYTES:
             return torch.empty_strided(shape, stride, dtype=dtype, device=device)
         whole = torch.full((size + 2 * _BAND_BYTES,), _BAND_FILL, dtype=torch.uint8, device=device)
         self._bands.append((f"{what} of shape {list(shape)}", whole))

@@ -1,0 +1,32 @@
+"""`kernelhone doctor`."""
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from kernelhone.agent.settings import load
+from kernelhone.cli.options import DbOption, GpuOption, JsonOption
+from kernelhone.cli.output import err, json_line, out
+from kernelhone.errors import SetupError
+
+_MARKS = {"ok": Text("✓", "green"), "limited": Text("!", "yellow"), "failed": Text("✗", "red")}
+
+
+def doctor(db: DbOption = None, gpu: GpuOption = None, as_json: JsonOption = False) -> None:
+    """Compile and launch a kernel in each language, and say how to mend whatever fails."""
+    from kernelhone.agent.checkup import State, checkup
+
+    with err.status("compiling and launching"):
+        findings = list(checkup(load(db=db, gpu=gpu)))
+    table = Table.grid(padding=(0, 1))
+    for finding in findings:
+        if as_json:
+            json_line(finding)
+        remedy = (f"\n{finding.remedy}" if finding.remedy else "", "dim")
+        table.add_row(
+            _MARKS[finding.state], Text(finding.check, "bold"), Text.assemble(finding.detail, remedy)
+        )
+    if not as_json:
+        out.print(table)
+    if any(finding.state is State.FAILED for finding in findings):
+        raise typer.Exit(SetupError.exit_status)
