@@ -91,7 +91,7 @@ def test_prompts_hold_what_they_were_given():
             ["class Layer", "softmax(x)", "rows are short", "- rows=16\n", "0.07 ms", "(softmax)"],
         ),
         (draft.system, ["other = 1", "1.40x its parent: vectorise", "failed: use wgmma", "3 times: tl.tanh"]),
-        (draft.user, ["fast = 1"]),
+        (draft.system, ["fast = 1"]),
         (repair.user, ["bad = 1", "got 1", "read once"]),
         (optimize.user, ["good = 1", "estimated 2.00x", "read once", "0.90x its parent: unroll"]),
         (contrastive.user, ["good = 1", "measured 3.00x"]),

@@ -2,7 +2,7 @@
 import torch
 from torch import nn
 
-batch, heads, length, width = 8, 16, 1024, 64
+batch, heads, length, width = 1, 32, 4096, 64
 
 
 class Model(nn.Module):

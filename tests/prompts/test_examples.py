@@ -1,0 +1,30 @@
+"""A model copies its example, so each must pass the harness."""
+
+import pytest
+
+from kernelhone.agent import coder
+from kernelhone.harness import Harness, Options
+from kernelhone.prompts import Prompts
+from kernelhone.prompts.categories import EXAMPLES, Category, example
+from kernelhone.records.exchange import Assignment, Template
+from kernelhone.records.task import Language
+
+
+@pytest.fixture(scope="module")
+def harness():
+    with Harness(Options(seed=0)) as harness:
+        yield harness
+
+
+@pytest.mark.parametrize("category", Category)
+def test_example_is_correct_and_is_chosen_for_its_own_task(harness, category):
+    with harness.open(str(EXAMPLES / category / "task.py")) as bench:
+        assert bench.info.unusable is None
+        for language in Language:
+            shown = example(bench.info.operations, language)
+            assert shown.category is category
+            assignment = Assignment(task=bench.info, machine=bench.machine, language=language)
+            assert shown.source in coder.prompt(Prompts(), assignment, Template.DRAFT).system
+            evaluation = bench.evaluate(shown.source)
+            assert evaluation.correct, f"{language}: {evaluation.reason}"
+            assert not evaluation.declined
