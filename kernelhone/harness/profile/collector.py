@@ -12,7 +12,7 @@ from kernelhone.records.evaluation import Evaluation, KernelReport
 from kernelhone.records.profile import Bound, KernelProfile, Profile, Run, Source
 from kernelhone.records.task import Gpu, Machine, Precision, TaskInfo
 
-LAUNCH_MS = 0.003  # about what one launch costs, however little it does
+LAUNCH_MS = 0.004  # about what one launch costs, however little it does
 
 
 def collect(run: Run, evaluation: Evaluation, info: TaskInfo, machine: Machine, scratch: Path) -> Profile:

@@ -9,7 +9,9 @@ import torch
 
 from kernelhone.harness.gpus import GPUS
 from kernelhone.harness.kernels import build_cache, extension, extension_build
+from kernelhone.harness.worker.monitor import Monitor
 from kernelhone.records.evaluation import Verdict
+from kernelhone.tasks.cost import Meter
 
 needs_tools = pytest.mark.skipif(
     not (shutil.which("ninja") and shutil.which("c++") and build_cache.toolkit()),
@@ -38,7 +40,7 @@ class Recorder:
         self.reports.append(report)
 
     def launch(self, name, tensors, run):
-        self.launches.append((name, len(tensors)))
+        self.launches.append(name)
         if self.runs:
             assert run() is None
 
@@ -51,6 +53,7 @@ def restored_afterwards(monkeypatch):
     from torch.utils import cpp_extension
 
     monkeypatch.setattr(cpp_extension, "load_inline", cpp_extension.load_inline)
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", cpp_extension.CUDA_HOME)
     for name in ("PATH", "CPLUS_INCLUDE_PATH"):
         monkeypatch.setenv(name, os.environ.get(name, ""))
@@ -85,7 +88,7 @@ def test_a_rehearsal_builds_and_the_next_worker_runs_that_build(tmp_path, monkey
         with pytest.raises(extension.Skipped):
             negate(torch.ones(1))
     assert load().negate(2) == -2
-    assert observer.launches == [("negate", 1)] * 2 and observer.reports[0] == report
+    assert observer.launches == ["negate"] * 2 and observer.reports[0] == report
 
 
 @needs_tools
@@ -97,6 +100,18 @@ def test_errors_of_both_compilers_come_with_their_lines(tmp_path, monkeypatch):
     assert verdict is Verdict.COMPILE_ERROR and str(tmp_path) not in reason and len(reason) < 400
     assert "cpp_sources line 2: error:" in reason and "\n    return lost;" in reason
     assert 'cuda_sources line 3: error: identifier "missing" is undefined' in reason
+
+
+@pytest.mark.parametrize(
+    ("function", "computes"), [(torch.exp, True), (torch.clone, False), (torch.Tensor.exp_, True)]
+)
+def test_the_monitor_sees_what_a_call_returns_and_the_pytorch_inside_it(function, computes):
+    monitor, x = Monitor(print), torch.arange(5.0)
+    monitor.looking_for_copies = True
+    with extension.watch(monitor, GPUS["H100"], emulate=False), Meter() as meter:
+        extension._launch("f", [x], lambda: function(x))
+    assert [launch.computes for launch in monitor.launches] == [computes]
+    assert [operation.name for operation in meter.operations] == [function.__name__.rstrip("_")]
 
 
 def test_missing_tools_are_named(tmp_path, monkeypatch):
@@ -122,7 +137,6 @@ def test_a_broken_toolchain_is_not_the_candidates_fault(tmp_path, output):
 
 
 def test_the_module_is_replaced_when_a_candidate_first_imports_it(monkeypatch):
-    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
     monkeypatch.setattr(torch.utils, "cpp_extension", sys.modules[extension.MODULE])
     monkeypatch.delitem(sys.modules, extension.MODULE)
     with extension.watch(Recorder(), GPUS["H100"], emulate=True):
