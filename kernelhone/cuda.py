@@ -149,7 +149,8 @@ class Parameter(NamedTuple):
         if not isinstance(value, numbers.Real) or not self.type.format:
             raise TypeError
         if self.type.name == "__nv_bfloat16":
-            return int(torch.tensor(value, dtype=torch.bfloat16, device="cpu").view(torch.uint16))
+            (bits,) = struct.unpack("I", struct.pack("f", value))
+            return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # to nearest, ties to even
         return float(value) if self.type.format in "efd" else operator.index(value)  # type: ignore[arg-type]
 
     def problem(self, value: object) -> Exception | None:
@@ -251,12 +252,12 @@ def with_library(source: str) -> str:
     """The source, on its own line numbers, with stand-ins for the standard headers."""
     own = set(re.findall(r"(\w+)\s*=(?!=)", " ".join(re.findall(r"\b(?:const\w*|using)\s[^;(]*", source))))
     own |= set(re.findall(r"\btypedef\s[\w\s]*?(\w+)\s*;", source))
-    lines = [_STD] if re.search(r"(?<!cuda::)\bstd::|\bnamespace\s+std\b", source) else []
-    lines += [f"typedef {each.strip()};" for each in _TYPEDEFS.split(";") if each.split()[-1] not in own]
+    lines = [f"typedef {each.strip()};" for each in _TYPEDEFS.split(";") if each.split()[-1] not in own]
+    lines += [_PROMOTED, _STD if re.search(r"(?<!cuda::)\bstd::|\bnamespace\s+std\b", source) else ""]
     for name, value in (macro.split("=") for macro in _MACROS.split()):
         if name not in own:
             lines.append(f"#ifndef {name}\n#define {name} {value}\n#endif")
-    return "\n".join([*lines, _PROMOTED, f'#line 1 "{FILE}"', _HOST_HEADER.sub("", source), ""])
+    return "\n".join([*lines, f'#line 1 "{FILE}"', _HOST_HEADER.sub("", source), ""])
 
 
 def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
@@ -290,7 +291,7 @@ def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
             message = (
                 f"{names[0]} is not one __global__ function of the source (a template needs <arguments>)"
             )
-        raise CompileError(message) from None
+        raise CompileError(re.sub(r"(?m)^ptxas +(info|\.) .*\n?", "", message)) from None
     mangled = {expression: symbol.decode() for expression, symbol in code.symbol_mapping.items()}
     codes = {name: map(int, re.findall(r"Li(\d+)E", mangled[signatures[name]])) for name in names}
     parameters = {

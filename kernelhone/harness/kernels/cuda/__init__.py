@@ -22,7 +22,8 @@ _launch_on_gpu = Kernel.launch
 
 def preload() -> None:
     """Load NVRTC and the CPU runtime, building that if need be. Starts neither CUDA nor a thread."""
-    import_module("cuda.core")
+    if Path("/dev/nvidiactl").exists():
+        import_module("cupy")
     Kernel("__global__ void warm() {}", "warm").binary(80)
     with suppress(build.CannotModel):  # it is reported when a kernel needs the runtime
         build.runtime()

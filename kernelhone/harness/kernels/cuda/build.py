@@ -15,7 +15,16 @@ from kernelhone.cuda import FILE, Binary, with_library
 HERE = Path(__file__).parent
 _COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-strict-aliasing"]
 _KERNEL = [
-    *("-O1", "-g1", "-fwhole-program", "-fwrapv", "-fsigned-char", "-fpermissive", "-Wno-narrowing"),
+    *(
+        "-O1",
+        "-gdwarf-4",
+        "-g1",
+        "-fwhole-program",
+        "-fwrapv",
+        "-fsigned-char",
+        "-fpermissive",
+        "-Wno-narrowing",
+    ),
     *("-fno-math-errno", "-fno-threadsafe-statics", "-fno-stack-protector", "-fno-gnu-unique"),
     # These passes would move a load into or out of a branch, or merge two lines into one.
     *("-fno-tree-sink", "-fno-tree-loop-im", "-fno-tree-tail-merge", "-fno-crossjumping"),
@@ -47,6 +56,8 @@ def _compiler() -> tuple[str, int]:
 def _run(command: list[str], text: str = "") -> str:
     done = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
+        if re.search(r"error: .*\basm\b|Assembler messages", done.stderr):
+            raise CannotModel("it uses inline PTX, which only a GPU can run")
         errors = re.findall(r"(?:kernel\.cu:(\d+):\S* )?(?:fatal )?[Ee]rror: (.*)", done.stderr)
         line, message = errors[0] if errors else ("", done.stderr.strip()[-300:])
         raise CannotModel(f"it cannot be built for the CPU ({f'line {line}: ' * bool(line)}{message[:300]})")

@@ -22,6 +22,7 @@ from kernelhone.records.evaluation import Verdict
 _VERDICTS = [Verdict.CORRECT, Verdict.INCORRECT, Verdict.RUNTIME_ERROR, Verdict.UNCHECKED]
 _STACK_BYTES = 64 << 10  # a quarter of a fiber's stack, since host code keeps more on it
 _GAP = 2 << 20
+_SHARED_TAG = "[abi:shared]"  # from __shared__ in include/kernelhone/device.h
 _running = threading.Lock()  # the runtime holds the state of one launch
 
 
@@ -59,7 +60,7 @@ class Launch(ctypes.Structure):
         ("span_count", ctypes.c_size_t),
         ("image", ctypes.c_size_t),
         ("image_size", ctypes.c_size_t),
-        ("nested_lines", ctypes.c_char_p),
+        ("shared_lines", ctypes.c_char_p),
         ("line_count", ctypes.c_size_t),
         ("poison", ctypes.c_uint),
         ("reason", ctypes.c_char * 1024),
@@ -128,7 +129,9 @@ class Program:
             ctypes.c_char.in_dll(self._runtime, "kernelhone_dynamic_shared")
         )
         self._lines = ["", *binary.source.split("\n")]
-        self._nested = bytes(bool(re.search(r"\]\s*\[", line)) for line in self._lines)
+        names = [rf"\b{_short(name)}\b" for *_, name in symbols if name.endswith(_SHARED_TAG)]
+        shared = re.compile("|".join([r"\]\s*\[", *names]))
+        self._shared_lines = bytes(bool(shared.search(line)) for line in self._lines)
         self._launches: Counter[str] = Counter()
 
     def run(self, name: str, grid: Extent, block: Extent, shared: int, args: Sequence[Any]) -> int:
@@ -158,7 +161,7 @@ class Program:
                 self._image,
                 self._image_size,
             ),
-            *(self._nested, len(self._nested), self._launches[name] - 1),
+            *(self._shared_lines, len(self._shared_lines), self._launches[name] - 1),
         )
         with _running:
             verdict = _VERDICTS[self._runtime.kernelhone_run(ctypes.byref(launch))]
@@ -181,9 +184,13 @@ class Program:
         return re.sub(r"@(\w+)@", line, reason) + "".join(quoted[number] for number in sorted(quoted))
 
 
+def _short(symbol: str) -> str:
+    return symbol.removesuffix(_SHARED_TAG).rpartition("::")[2]
+
+
 def _variable(symbol: str, start: int, size: int) -> Span:
-    name = symbol.rpartition("::")[2].partition("[")[0]
-    if symbol.endswith("[abi:shared]"):
+    name = _short(symbol)
+    if symbol.endswith(_SHARED_TAG):
         return Span(f"__shared__ {name}".encode(), start, size, 1, Space.SHARED)
     return Span(f"the variable {name}".encode(), start, size, 1, Space.VARIABLE)
 

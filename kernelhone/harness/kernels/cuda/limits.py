@@ -54,7 +54,7 @@ def refusal(needs: Resources, gpu: Gpu, grid: Extent, block: Extent, dynamic_sha
     fitting = 4 * (16384 // (math.ceil(needs.registers / 8) * 256)) * 32
     if threads > fitting:
         return (
-            f"it uses {needs.registers} registers, which allows {fitting} threads in a block, not {threads}. "
+            f"its {needs.registers} registers allow {fitting} threads in a block, not {threads}. "
             f"Launch fewer, or declare __launch_bounds__({threads})"
         )
     if not 0 <= dynamic_shared <= gpu.shared_bytes - needs.shared_bytes:

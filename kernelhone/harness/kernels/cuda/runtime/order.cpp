@@ -113,9 +113,15 @@ void record(Cell& cell, const char* address, Size size, bool write, Access now, 
         return;
     }
     for (Access reader : cell.reads)
-        if (!ordered(reader, shared)) conflict(address, size, now, true, reader, false);
+        if (!ordered(reader, shared)) conflict(address, size, now, true, reader, reader.is(Kind::Initial));
+    if (now.is(Kind::Atomic)) {
+        std::copy_n(block.fenced, 2, block.published);
+        if (cell.write.tick && !cell.write.is(Kind::Atomic)) {
+            cell.write.kind = unsigned(Kind::Initial);
+            cell.reads[!ordered(cell.reads[0], shared)] = cell.write;
+        }
+    }
     cell.write = now;
-    if (now.is(Kind::Atomic)) std::copy_n(block.fenced, 2, block.published);
 }
 
 void settle_write() {

@@ -46,9 +46,9 @@ void stop(Verdict found, const char* what) { fail_here(found, CALLER, what); }
 
 struct Bounds { const char* file; unsigned line, column; struct { short kind, info; char name[1]; }* array; };
 
-// Indexing past one row of a shared tile into the next works on a GPU, and the tile's own bounds are checked.
+// For local arrays. A shared one is checked as a whole, since indexing from one row into the next works on a GPU.
 EXPORT void __ubsan_handle_out_of_bounds(const Bounds* bounds, Size index) {
-    if (bounds->line < launch->line_count && launch->nested_lines[bounds->line]) return;
+    if (bounds->line < launch->line_count && launch->shared_lines[bounds->line]) return;
     fail_here(Verdict::Incorrect, CALLER, format("indexes out of bounds: element %d of a %s", int(index), bounds->array->name));
 }
 

@@ -35,13 +35,14 @@ struct Launch {
     Size span_count;
     char* image;  // the kernel's library: code and constants, up to its variables
     Size image_size;
-    const char* nested_lines;  // for each source line, whether it indexes an array of arrays
+    const char* shared_lines;  // for each source line, whether it may index a shared array
     Size line_count;
     unsigned poison;  // which of the poison patterns the first block gets
     char reason[1024];
 };
 
-enum class Kind { Plain, Volatile, Atomic };
+// Initial is a plain write that atomics have since updated. It is kept among the reads, for later ones to meet.
+enum class Kind { Plain, Volatile, Atomic, Initial };
 
 // `tick` advances at every synchronisation, and 0 means no access.
 struct Access {

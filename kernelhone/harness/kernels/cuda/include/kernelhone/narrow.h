@@ -32,7 +32,7 @@
         unsigned short bits;                                                                         \
         T() = default;                                                                               \
         constexpr T(T##_raw raw) : bits(raw.x) {}                                                    \
-        template <class U, char (*)[!__is_class(U)] = nullptr, class = decltype(U() * 1.0)>          \
+        template <class U, char (*)[!__is_class(U)] = nullptr, class = decltype(double(U()))>        \
         T(U value) : bits(kernelhone::narrow(value, fraction)) {}                                    \
         operator float() const { return widened; }                                                   \
         operator T##_raw() const { return {bits}; }                                                  \
