@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from msgspec.structs import replace
 
-from kernelhone.errors import SetupError
+from kernelhone.errors import SetupError, TaskError
 from kernelhone.harness.gpus import GPUS
 from kernelhone.records.evaluation import Checked, Evaluation, Interval, Measurement, Tuned, Verdict
 from kernelhone.records.graph import Argument, Graph, Node, Program
@@ -96,7 +96,6 @@ def attempt(result, round=1, slot=0, author=Author.MODEL, **fields):
 class Bench:
     """Also stands in for the harness. `CONFIRMED` and `TUNED` in a candidate give its later results."""
 
-    capacity = 2
     machine = MACHINE
 
     def __init__(self):
@@ -122,6 +121,10 @@ class Bench:
     @contextmanager
     def open(self, task, sizes, vary):
         yield self
+
+    def require_usable(self):
+        if self.info.unusable:
+            raise TaskError(self.info.unusable)
 
     def require_confinement(self):
         if not self.confined:

@@ -5,25 +5,21 @@ import threading
 import tokenize
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 from kernelhone.agent.budget import Budget
 from kernelhone.agent.events import Emit, Examined, Notice, Working
+from kernelhone.harness import Bench
 from kernelhone.records.evaluation import Evaluation
 from kernelhone.records.profile import Profile
 from kernelhone.records.run import Attempt, Author
 from kernelhone.results.journal import Journal
 
-if TYPE_CHECKING:
-    from kernelhone.harness import Bench
-
 
 class Examiner:
     """Each method does only what is not yet stored, so a resumed run can call it again. Thread-safe."""
 
-    def __init__(self, bench: "Bench", journal: Journal, budget: Budget, emit: Emit) -> None:
+    def __init__(self, bench: Bench, journal: Journal, budget: Budget, emit: Emit) -> None:
         self._bench, self._journal, self._budget, self._emit = bench, journal, budget, emit
-        self._room = threading.Semaphore(bench.capacity)
         self._podium = threading.Lock()
         self._turns: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._originals = {
@@ -44,8 +40,7 @@ class Examiner:
         with self._turns[attempt.id]:
             if attempt.profile is None and attempt.evaluation and attempt.correct:
                 self._emit(Working(f"profiling #{attempt.id}"))
-                with self._room:
-                    attempt.profile = self._bench.profile(attempt.source, attempt.evaluation)
+                attempt.profile = self._bench.profile(attempt.source, attempt.evaluation)
                 self._journal.save(attempt)
                 if (remedy := attempt.profile.remedy) and remedy not in self._remedies:
                     self._remedies.add(remedy)
@@ -60,9 +55,7 @@ class Examiner:
                 attempt.duplicate_of, attempt.evaluation = original.id, original.evaluation
                 self._emit(Examined(self._journal.save(attempt), best=False))
                 return
-            with self._room:
-                evaluation = self._bench.evaluate(attempt.source)
-            self._rank(attempt, evaluation)
+            self._rank(attempt, self._bench.evaluate(attempt.source))
 
     def _tune(self, attempt: Attempt) -> None:
         if any(
@@ -70,9 +63,7 @@ class Examiner:
         ):
             return
         self._emit(Working(f"tuning #{attempt.id}"))
-        with self._room:
-            tuned = self._bench.tune(attempt.source)
-        if tuned:
+        if tuned := self._bench.tune(attempt.source):
             child = Attempt(
                 round=attempt.round,
                 slot=attempt.slot,

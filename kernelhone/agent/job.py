@@ -2,10 +2,10 @@
 
 import hashlib
 import secrets
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from kernelhone.agent import builtin
 from kernelhone.agent.budget import Budget
@@ -19,15 +19,13 @@ from kernelhone.agent.providers.keys import redact
 from kernelhone.agent.settings import Recall, Settings
 from kernelhone.agent.workshop import Workshop
 from kernelhone.errors import TaskError, UsageError
+from kernelhone.harness import Bench
 from kernelhone.records.exchange import Assignment, Memory
 from kernelhone.records.graph import Graph, describe
 from kernelhone.records.run import Attempt, Author, Run, Status
 from kernelhone.results import queries
 from kernelhone.results.journal import Journal
 from kernelhone.results.memory import recall
-
-if TYPE_CHECKING:
-    from kernelhone.harness import Bench
 
 # A run is resumed only if its other settings are the same.
 _MAY_CHANGE = {
@@ -39,13 +37,10 @@ _IDENTITY = [name for name in Settings.__struct_fields__ if name not in _MAY_CHA
 
 class Job:
     def __init__(
-        self, settings: Settings, start: str | None, shop: Workshop, bench: "Bench", emit: Emit
+        self, settings: Settings, start: str | None, shop: Workshop, bench: Bench, emit: Emit
     ) -> None:
         self._settings, self._start, self._shop, self._bench, self._emit = settings, start, shop, bench, emit
-        if bench.info.unusable:
-            raise TaskError(
-                f"{bench.info.name} cannot tell a right kernel from a wrong one: {bench.info.unusable}"
-            )
+        bench.require_usable()
         if shop.models:
             bench.require_confinement()
         self._budget = Budget(settings.max_cost, settings.max_tokens, settings.max_time, shop.total)
@@ -83,10 +78,10 @@ class Job:
                 self._plant(journal)
             examiner = Examiner(self._bench, journal, self._budget, self._emit)
             dialogue = self._shop.models and Dialogue(
-                self._shop.models, self._assignment(journal.run), journal, examiner, self._budget, self._emit
+                self._shop.models, self._assignment(journal), journal, examiner, self._budget, self._emit
             )
             status, reason = Status.FINISHED, search(self._settings, journal, examiner, dialogue, self._emit)
-        except (KeyboardInterrupt, Abandoned):
+        except (KeyboardInterrupt, SystemExit, Abandoned):
             status = Status.INTERRUPTED
             raise
         except Exception as error:
@@ -116,11 +111,13 @@ class Job:
             self._emit(Notice(f"The built-in coder found nothing to fuse. {nothing}"))
             return None
 
-    def _assignment(self, run: Run) -> Assignment:
+    def _assignment(self, journal: Journal) -> Assignment:
         settings, memory = self._settings, Memory()
         if settings.memory is not Recall.OFF and not settings.benchmark:
             with self._shop.database.transaction() as connection:
-                memory = recall(connection, run, every_task=settings.memory is Recall.ALL)
+                memory = recall(connection, journal.run, every_task=settings.memory is Recall.ALL)
+        if memory.best and any(each.source == memory.best.source for each in journal.attempts):
+            memory = replace(memory, best=None)
         return Assignment(
             task=self._bench.info,
             machine=self._bench.machine,

@@ -55,20 +55,21 @@ def origin(attempt: Attempt) -> str:
     return " ".join([attempt.template or _ORIGINS[attempt.author], *parents])
 
 
-def outcome(attempt: Attempt, best: bool) -> Text:
-    """The verdict and the speedup, or what went wrong."""
+def outcome(attempt: Attempt, best: bool) -> tuple[Text, Text]:
+    """The verdict, padded to a column, and then the speedup or what went wrong."""
     if attempt.evaluation is None:
-        return Text("not yet evaluated", "dim")
-    line = render.verdict(attempt.evaluation.verdict) if attempt.source else Text("✗ no kernel", "red")
-    line.align("left", 17)
-    detail = Text(f"the same as #{attempt.duplicate_of}", "dim") if attempt.duplicate_of else None
-    return Text.assemble(
-        line, detail or render.summary(attempt.evaluation), ("  ★ best" if best else "", "yellow")
-    )
+        return Text("not yet evaluated", "dim"), Text()
+    verdict = render.verdict(attempt.evaluation.verdict) if attempt.source else Text("✗ no kernel", "red")
+    verdict.align("left", 17)
+    same = Text(f"the same as #{attempt.duplicate_of}", "dim") if attempt.duplicate_of else None
+    star = ("  ★ best" if best else "", "yellow")
+    return verdict, Text.assemble(same or render.summary(attempt.evaluation), star)
 
 
 def advice(given: Advice | None) -> str:
-    return " ".join(f"{given.finding} → {given.remedy}".split()) if given else "gave no usable advice"
+    if given is None:
+        return "gave no usable advice"
+    return " → ".join(" ".join(part.split()) for part in (given.finding, given.remedy) if part)
 
 
 def cost(usage: Usage) -> str:

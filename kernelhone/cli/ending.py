@@ -35,6 +35,10 @@ def _facts(run: Run, attempts: list[Attempt]) -> Iterator[tuple[str, RenderableT
         yield "file", Text(describe.short(run.file), "bold")
     if run.best:
         yield from render.details(run.best.evaluation)
+    elif failures := [
+        (f"#{each.id}", each.evaluation.reason) for each in attempts if each.evaluation and each.failed
+    ]:
+        yield failures[-1]
     if kept := _unchecked(attempts):
         numbers = ", ".join(f"#{each.id}" for each in kept)
         yield "unchecked", f"{numbers}: compiled, but this machine cannot run it. Kept in the database."
@@ -65,6 +69,7 @@ def _next_steps(
         )
     if not settings.has_model:
         choice = ["--language", settings.language, "--model", "anthropic:MODEL_ID"]
+        choice += ["--gpu", settings.gpu] if settings.gpu else []
         yield (
             f"have a model {'look for a faster' if run.best else 'write'} one (or openai:, chat:, cmd:)",
             command("optimize", task, *choice, *same, db=settings.db),

@@ -6,6 +6,7 @@ from typing import Self
 
 from rich.console import Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -15,6 +16,8 @@ from kernelhone.cli import describe, render
 from kernelhone.cli.ending import ending
 from kernelhone.cli.output import err, json_line, out
 from kernelhone.records.run import Attempt, Run
+
+_INDENT = 16
 
 
 class Progress:
@@ -52,7 +55,8 @@ class Progress:
             case Examined(attempt, best):
                 self._attempt(attempt, best)
             case Advised(attempt):
-                self._line(Text(f"{'':16}judge on #{attempt.id}: {describe.advice(attempt.advice)}", "cyan"))
+                advice = Text(f"judge on #{attempt.id}: {describe.advice(attempt.advice)}", "cyan")
+                self._console.print(self._below(advice))
             case Notice(text):
                 self._console.print(Text(f"  {text}", "yellow"), soft_wrap=True)
             case Ended(run, attempts):
@@ -80,19 +84,20 @@ class Progress:
                 self._attempt(attempt, run.best is not None and run.best.attempt == attempt.id)
 
     def _attempt(self, attempt: Attempt, best: bool) -> None:
-        stage = f"round {attempt.round}" if attempt.round else "start"
-        number = f"#{attempt.id}"
-        self._line(
-            Text.assemble(
-                (f"{number:>5} ", "bold"),
-                (f" {stage:<9}", "dim"),
-                f"{describe.origin(attempt):<14} ",
-                describe.outcome(attempt, best),
-            )
+        number, stage = f"#{attempt.id}", f"round {attempt.round}" if attempt.round else "start"
+        line = Text.assemble(
+            (f"{number:>5}  ", "bold"), (f"{stage:<9}", "dim"), f"{describe.origin(attempt):<14} "
         )
+        verdict, detail = describe.outcome(attempt, best)
+        if len(line) + len(verdict) + len(detail) <= self._console.width:
+            self._console.print(line + verdict + detail)
+        else:
+            self._console.print(Group(line + verdict, self._below(detail)))
 
-    def _line(self, text: Text) -> None:
-        self._console.print(text, no_wrap=True, overflow="ellipsis")
+    def _below(self, text: Text) -> Padding:
+        """About two lines under an attempt's own. `show` has the rest."""
+        text.truncate(2 * (self._console.width - _INDENT - 8), overflow="ellipsis")
+        return Padding(text, (0, 0, 0, _INDENT), expand=False)
 
     def _status(self) -> Group:
         now = time.monotonic()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType, group
 from rich.padding import Padding
-from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
@@ -109,7 +108,7 @@ def _node(run: Run, attempt: Attempt) -> Iterator[RenderableType]:
     best = run.best is not None and run.best.attempt == attempt.id
     stage = f", round {attempt.round}" if attempt.round else ""
     label = [(f"#{attempt.id} ", "bold"), describe.origin(attempt), (stage, "dim")]
-    yield Text.assemble(*label, "  ", describe.outcome(attempt, best))  # type: ignore[arg-type]
+    yield Text.assemble(*label, "  ", *describe.outcome(attempt, best))  # type: ignore[arg-type]
     if attempt.judged_in is not None:
         yield Text(f"judge: {describe.advice(attempt.advice)}", "cyan")
 
@@ -146,5 +145,5 @@ def _exchange(exchange: Exchange, full: bool) -> Iterator[RenderableType]:
 
 def _section(title: str, body: RenderableType) -> Iterator[RenderableType]:
     yield ""
-    yield Rule(Text(title, "bold"), align="left", style="dim")
+    yield Text.assemble(("── ", "dim"), (title, "bold"), (f" {'─' * (60 - len(title))}", "dim"))
     yield body
