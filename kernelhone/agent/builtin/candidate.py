@@ -1,0 +1,175 @@
+"""Assembles the candidate file: the task's model, the kernels, and a `forward` that calls them."""
+
+import ast
+import functools
+import re
+import symtable
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from kernelhone.agent.builtin import ir
+from kernelhone.agent.builtin.fuser import Fuser
+from kernelhone.agent.builtin.kernel import Kernel
+from kernelhone.agent.builtin.launcher import Launcher
+from kernelhone.agent.builtin.layout import Output, product
+from kernelhone.agent.builtin.lowering import Lowering
+from kernelhone.agent.builtin.printers import CudaPrinter, TritonPrinter
+from kernelhone.records.graph import Graph, Program
+from kernelhone.records.task import Language, TaskInfo
+
+_PLACEHOLDER = "fused_KERNEL"
+_PRINTERS = {Language.CUDA: CudaPrinter, Language.TRITON: TritonPrinter}
+_TEMPLATES = {"map": "map", "rows": "reduce", "columns": "reduce", "window": "window"}
+
+
+class NothingToFuse(Exception):
+    """No kernel of the built-in coder's would help. The message says why."""
+
+
+class Branch(NamedTuple):
+    """A program, as part of the new `forward`."""
+
+    program: Program
+    shapes: str  # the condition that the inputs have shapes that it was traced at
+    lines: list[str]
+
+
+class Kernels:
+    """The kernels of one candidate. Layers that need the same one share it."""
+
+    def __init__(self, language: Language) -> None:
+        self.language = language
+        self.names: dict[str, str] = {}  # by source
+        self.schedules: set[str] = set()
+        self.reductions: set[str] = set()
+
+    def define(self, outputs: list[Output]) -> str:
+        kernel = Kernel(outputs)
+        launcher, template = Launcher(kernel), _TEMPLATES[kernel.layout.schedule]
+        source = _render(
+            "kernel.py",
+            template=template,
+            language=self.language,
+            name=_PLACEHOLDER,
+            kernel=kernel,
+            layout=kernel.layout,
+            launcher=launcher,
+            printer=_PRINTERS[self.language](kernel),
+        )
+        self.schedules.add(template)
+        self.reductions |= {expr.detail[0] for expr in kernel.nodes if expr.op == "reduce"}
+        taken = kernel.title in self.names.values()
+        name = self.names.setdefault(source, kernel.title + f"_{len(self.names) + 1}" * taken)
+        return f"{name}({', '.join(launcher.parameters.values())})"
+
+
+def write(graph: Graph, info: TaskInfo, language: Language) -> str:
+    kernels = Kernels(language)
+    branches = []
+    for program in graph.programs:
+        lines = Lowering(program, Fuser(kernels.define)).run()
+        if not kernels.names:
+            raise NothingToFuse(_why_not(graph))
+        branches.append(Branch(program, _shapes(program), _with_device(program, _with_dels(program, lines))))
+    sources = [source.replace(_PLACEHOLDER, name) for source, name in kernels.names.items()]
+    context = {"language": language, "kernels": kernels, "sources": sources, "branches": branches}
+    own = _render("candidate.py", signature=graph.signature, **context)
+    imports = _render("imports.py", language=language, body=own)
+    carried = _carried(info.source)
+    if clashes := _defined(ast.parse(imports + own).body) & _defined(carried, imports=False) - {"ModelNew"}:
+        raise NothingToFuse(f"The task defines {min(clashes)}, a name that the kernels need. Rename it.")
+    return f"{ast.unparse(ast.Module(carried, []))}\n\n\n{imports}\n{own}"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals["STATES"] = ir.STATES
+    environment.filters["product"] = lambda dims: product(dim.size for dim in dims)
+    environment.filters["lines"] = _indented
+    return environment
+
+
+def _indented(text: str, width: int) -> str:
+    return "".join(f"{' ' * width}{line}\n" for line in text.splitlines())
+
+
+def _render(template: str, /, **context: object) -> str:
+    return _environment().get_template(f"{template}.jinja").render(context)
+
+
+def _why_not(graph: Graph) -> str:
+    if not (operations := ", ".join(name for name, _ in graph.operations().most_common(6))):
+        return "The task's forward calls no PyTorch function."
+    return f"The task's calls ({operations}) are all of kinds that it leaves to PyTorch."
+
+
+def _shapes(program: Program) -> str:
+    traced = zip(*(program.tensors[name].shapes for name in program.inputs), strict=True)
+    actual = ", ".join(f"{name}.shape" for name in program.inputs)
+    return f"[{actual}] in {[list(shapes) for shapes in dict.fromkeys(traced)] or [[]]}"
+
+
+def _with_device(program: Program, lines: list[str]) -> list[str]:
+    if not any(re.search(r"\bdevice\b(?!=)", line) for line in lines):
+        return lines
+    return [f"device = {[*program.inputs, *program.tensors][0]}.device", *lines]
+
+
+def _with_dels(program: Program, lines: list[str]) -> list[str]:
+    """Free each tensor after its last use, as the reference does by reusing names."""
+    targets = (re.match(r"[\w(), ]+(?= = )", line) for line in lines)
+    local = {name for target in targets if target for name in re.findall(r"\w\w+", target[0])}
+    result = [lines[-1]]
+    local -= set(re.findall(r"\w+", lines[-1]))
+    for index, line in enumerate(reversed(lines[:-1])):
+        dead = [name for name in dict.fromkeys(re.findall(r"\w+", line)) if name in local]
+        local.difference_update(dead)
+        result += [f"del {', '.join(dead)}", line] if dead and index else [line]
+    return result[::-1]
+
+
+def _carried(source: str) -> list[ast.stmt]:
+    """The task's imports, and the statements that `Model` depends on."""
+    statements = ast.parse(source).body
+    wanted, kept = {"Model"}, set()
+    for _ in statements:
+        for statement in statements:
+            is_setup = isinstance(statement, ast.Import | ast.ImportFrom | ast.Expr | ast.Try)
+            if statement not in kept and (is_setup or _defined([statement]) & wanted):
+                kept.add(statement)
+                wanted |= _globals_read(symtable.symtable(ast.unparse(statement), "task", "exec"))
+    return [statement for statement in statements if statement in kept]
+
+
+def _globals_read(scope: symtable.SymbolTable) -> set[str]:
+    names = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
+    return names.union(*map(_globals_read, scope.get_children()))
+
+
+def _defined(statements: list[ast.stmt], imports: bool = True) -> set[str]:
+    """The module-level names that `statements` bind or change."""
+    names = set()
+    for statement in statements:
+        match statement:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                names.add(name)
+            case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+                names |= {alias.asname or alias.name for alias in aliases if imports}
+            case ast.Assign(targets=targets):
+                names |= {
+                    node.id for each in targets for node in ast.walk(each) if isinstance(node, ast.Name)
+                }
+            case ast.AnnAssign(target=ast.Name(id=name)) | ast.AugAssign(target=ast.Name(id=name)):
+                names.add(name)
+            case ast.If(body=body, orelse=orelse) if "__name__" not in ast.unparse(statement.test):
+                names |= _defined(body + orelse, imports)
+    return names
