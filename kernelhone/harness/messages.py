@@ -32,6 +32,7 @@ class _Message(Struct, tag=True):
 
 
 class Setup(_Message):
+    scratch: str
     device: str
     target: Gpu
     precision: Precision

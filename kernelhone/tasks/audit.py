@@ -2,6 +2,7 @@
 
 import torch
 
+from kernelhone.tasks import tolerance
 from kernelhone.tasks.load import Instance
 from kernelhone.tasks.modules import describe
 from kernelhone.tasks.reference import Reference, Result, Trial
@@ -25,8 +26,8 @@ def audit(instance: Instance, seed: int) -> str | None:
             continue
         if not trial.answers:
             return "Model.forward returns no tensor and changes none"
-        if flaw := trial.flaw(trial.run(trial.inputs, exact=False, seed=1).result):
-            return f"the reference disagrees with itself when it is called twice: {flaw}"
+        if name := _unsteady(trial):
+            return f"the reference disagrees with itself: its {name} differs between two calls on one input"
         first = first or trial
         compared |= trial.compared
         standing = {kind for kind in standing if not trial.flaw(_trivial(kind, trial, first))}
@@ -36,6 +37,21 @@ def audit(instance: Instance, seed: int) -> str | None:
     if not compared:
         return "its answer is rounding noise: in float64 the reference gives quite another one"
     return next(reason for kind, reason in _TRIVIAL.items() if kind in standing)
+
+
+def _unsteady(trial: Trial) -> str | None:
+    """Atomics may move the last bits. Anything more would pass for rounding and loosen the rule."""
+    again = trial.run(trial.inputs, exact=False, seed=1).result
+    for name, own in trial.answers.items():
+        other = again.get(name)
+        if not isinstance(other, torch.Tensor) or describe(other) != describe(own):
+            return name
+        spread = tolerance.allowance(other, own, tf32=False)
+        if spread.norm > tolerance.SLACK * spread.floor * spread.scale or not (
+            spread.floor or own.equal(other)
+        ):
+            return name
+    return None
 
 
 def _trivial(kind: str, trial: Trial, first: Trial) -> Result:

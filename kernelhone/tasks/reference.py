@@ -26,7 +26,7 @@ Result = Mapping[str, torch.Tensor | str]
 # Seeds and the default dtype belong to the whole process.
 TORCH_STATE = threading.RLock()
 _POOLED_SEEDS = 6
-_NUDGES = 4
+_FEWEST_NUDGES, _MOST_NUDGES = 5, 32
 
 
 class Run(NamedTuple):
@@ -91,9 +91,9 @@ class Trial:
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:
-        tf32 = any(may_use_tf32(each.name) or each.name in RECURRENT for each in self.own.operations)
         found = {
-            name: tolerance.allowance(own, self._exact(name), tf32) for name, own in self.answers.items()
+            name: tolerance.allowance(own, self._exact(name), self._tf32)
+            for name, own in self.answers.items()
         }
         if self.truth is None:
             for name in found.keys() & self.relative.keys():
@@ -145,6 +145,10 @@ class Trial:
                     return f"{name} differs from the reference: {miss.message}"
         return None
 
+    @property
+    def _tf32(self) -> bool:
+        return any(may_use_tf32(each.name) or each.name in RECURRENT for each in self.own.operations)
+
     def _exact(self, name: str) -> torch.Tensor:
         exact = (self.truth or self.answers)[name]
         assert isinstance(exact, torch.Tensor)
@@ -157,14 +161,10 @@ class Trial:
         if miss and allowed.rests_on_few and self.truth:
             allowed = self._pooled(name, allowed)
             miss = tolerance.miss(got, own, exact, allowed)
-        if miss and 0 < miss.wrong <= min(
-            tolerance.MOST_LISTED, got.numel() // (100 if allowed.floor else 2) + 1
-        ):
-            excused = self._excused(name, got, miss.places, allowed)
-            if bool(excused.all()):
-                return tolerance.miss(
-                    got, own, exact.clone().put_(miss.places, got.take(miss.places).to(exact.dtype)), allowed
-                )
+        few = min(tolerance.MOST_LISTED, got.numel() // (100 if allowed.floor else 2) + 1)
+        if miss and 0 < miss.wrong <= few and self._excused(name, got, miss.places, allowed):
+            exact = exact.clone().put_(miss.places, got.take(miss.places).to(exact.dtype))
+            miss = tolerance.miss(got, own, exact, allowed)
         return miss
 
     def _pooled(self, name: str, allowed: Allowance) -> Allowance:
@@ -175,27 +175,27 @@ class Trial:
                 allowed = allowed.pooled(other)
         return allowed
 
-    def _excused(
-        self, name: str, got: torch.Tensor, places: torch.Tensor, allowed: Allowance
-    ) -> torch.Tensor:
-        """Which places sit on a tie or a step, so that a nudge of the inputs within rounding moves them."""
+    def _excused(self, name: str, got: torch.Tensor, places: torch.Tensor, allowed: Allowance) -> bool:
+        """Whether each place sits on a tie or a step, and has its value for inputs nudged within rounding."""
         exact, got = self._exact(name).take(places), got.take(places)
-        excused = torch.zeros_like(places, dtype=torch.bool)
-        tf32 = any(may_use_tf32(each.name) for each in self.own.operations)
-        for seed in range(2 * _NUDGES):
+        excused, moves = (torch.zeros_like(places, dtype=torch.bool) for _ in range(2))
+        for seed in range(_MOST_NUDGES):
             with TORCH_STATE:
-                set_seed(self.seed + seed // 2)
-                nudged = [self._nudged(tensor, (-1) ** seed, tf32) for tensor in self.inputs]
+                set_seed(self.seed + seed // 2)  # opposite nudges in pairs, so one of them breaks any tie
+                nudged = [self._nudged(tensor, (-1) ** seed) for tensor in self.inputs]
             moved = self.run(nudged, exact=self.truth is not None).result[name]
             if isinstance(moved, torch.Tensor) and moved.shape == self.answers[name].shape:
                 moved = moved.take(places)
-                excused |= (got - moved).abs() <= allowed.for_each(moved) if allowed.floor else moved != exact
-        return excused
+                excused |= allowed.admits(got, moved)
+                moves |= ~allowed.admits(exact, moved)
+            if excused.all() or (seed >= _FEWEST_NUDGES and not (moves | excused).all()):
+                break
+        return bool(excused.all())
 
-    def _nudged(self, tensor: torch.Tensor, sign: int, tf32: bool) -> torch.Tensor:
+    def _nudged(self, tensor: torch.Tensor, sign: int) -> torch.Tensor:
         if not is_inexact(tensor):
             return tensor
-        step = sign * tolerance.floor(tensor.dtype, tf32) / 4
+        step = sign * tolerance.floor(tensor.dtype, self._tf32) / 4
         wide = widened(tensor) if self.truth else tensor
         return torch.randn_like(wide).mul_(step).add_(1).mul_(wide)
 

@@ -13,6 +13,7 @@ from kernelhone.tasks.modules import describe, leaves, weights
 
 # Budgets, as loads: see `Footprint.load`.
 SMALL = 1 << 15
+MEDIUM = 1 << 18
 LARGE = 1 << 20
 MOST = 1 << 26
 _FLOPS_PER_ELEMENT = 512

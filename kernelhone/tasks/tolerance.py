@@ -44,8 +44,13 @@ class Allowance(NamedTuple):
     def in_norm(self) -> float:
         return max(SLACK * self.norm, self.floor * self.scale)
 
-    def for_each(self, truth: torch.Tensor) -> torch.Tensor:
-        return (SLACK * self.floor * (truth.abs() + self.rms)).clamp_(min=SLACK * self.peak)
+    def admits(self, got: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+        """The rule for each element."""
+        if not self.floor:
+            return got == truth
+        return (got - truth).abs() <= (SLACK * self.floor * (truth.abs() + self.rms)).clamp_(
+            min=SLACK * self.peak
+        )
 
     def pooled(self, other: "Allowance") -> "Allowance":
         return self._replace(norm=max(self.norm, other.norm), peak=max(self.peak, other.peak))
@@ -79,7 +84,7 @@ def miss(out: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, allowed: All
             special = ~(mine.isfinite() & exact.isfinite()) | _at_limit(mine, own.dtype)
             error = (got - exact).where(~special, 0).abs()
             same = (got == mine) | (got.isnan() & mine.isnan())
-            bad = torch.where(special, ~same, ~(error <= allowed.for_each(exact)))
+            bad = torch.where(special, ~same, ~allowed.admits(got, exact))
             norm = math.hypot(norm, float(error.norm()))
             exact = mine.where(special, exact)
         else:

@@ -38,12 +38,9 @@ class Variant(NamedTuple):
     positive: bool = False  # the second try, where the reference needs positive values
 
     def __str__(self) -> str:
-        words = (
-            ["positive"] * (self.positive and self.values != "own")
-            + [self.values]
-            + ["transposed"] * self.transposed
-        )
-        return ", ".join(words)
+        if self.transposed:
+            return "transposed"
+        return f"{self.values} (made positive)" if self.positive and self.values != "own" else self.values
 
     def applied(self, tensor: torch.Tensor) -> torch.Tensor:
         """Integers keep their values, and so do additive masks."""

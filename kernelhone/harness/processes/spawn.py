@@ -28,7 +28,6 @@ class Spawn(Struct, frozen=True):
     """With a `prefix`, such as a profiler's command, the worker is a fresh interpreter and not a fork."""
 
     role: Literal["referee", "worker"]
-    scratch: str | None = None
     prefix: list[str] = []
     environment: dict[str, str] = {}
 
@@ -39,16 +38,18 @@ def command(module: str) -> list[str]:
 
 
 class Child:
-    """A process and its group. They are killed when this is closed, or when its owner dies."""
+    """A process and its group, which print to `output`. They are killed when this is closed, or when its owner dies."""
 
-    def __init__(self, control: socket.socket, spawn: Spawn) -> None:
+    def __init__(self, control: socket.socket, spawn: Spawn, output: int = 2) -> None:
         (link, far_link), (lifeline, far_lifeline) = socket.socketpair(), socket.socketpair()
         self.channel, self._lifeline = Channel(link), Channel(lifeline)
         self._status: int | None = None
         try:
             with far_link, far_lifeline:
                 socket.send_fds(
-                    control, [msgspec.msgpack.encode(spawn)], [far_link.fileno(), far_lifeline.fileno()]
+                    control,
+                    [msgspec.msgpack.encode(spawn)],
+                    [far_link.fileno(), far_lifeline.fileno(), output],
                 )
             self.pid: int = self._lifeline.receive(int)
         except (Closed, OSError) as error:

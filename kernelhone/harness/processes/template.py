@@ -94,13 +94,13 @@ class _Server:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _fork(self) -> None:
-        message, (link, lifeline), _, _ = socket.recv_fds(self.control, 1 << 16, 2)
+        message, (link, lifeline, output), _, _ = socket.recv_fds(self.control, 1 << 16, 3)
         spawn = msgspec.msgpack.decode(message, type=Spawn)
         grouped, signals_grouped = os.pipe()
         if not (pid := os.fork()):
-            self._become(spawn, link, unneeded=[lifeline, grouped, signals_grouped])
-        os.close(link)
-        os.close(signals_grouped)
+            self._become(spawn, link, output, unneeded=[lifeline, grouped, signals_grouped])
+        for descriptor in (link, output, signals_grouped):
+            os.close(descriptor)
         os.read(grouped, 1)  # from here on, killing the group reaches the child
         os.close(grouped)
         self.lifelines[pid] = Channel(socket.socket(fileno=lifeline))
@@ -122,7 +122,7 @@ class _Server:
                         lifeline.send(os.waitstatus_to_exitcode(status))
                     lifeline.close()
 
-    def _become(self, spawn: Spawn, link: int, unneeded: list[int]) -> NoReturn:
+    def _become(self, spawn: Spawn, link: int, output: int, unneeded: list[int]) -> NoReturn:
         status = 1
         try:
             os.setsid()
@@ -138,8 +138,9 @@ class _Server:
             ):
                 each.close()
             # The channel is standard input, the one descriptor that a profiler is sure to pass on.
-            os.dup2(link, 0)
-            for descriptor in (link, *unneeded):
+            for descriptor, stream in ((link, 0), (output, 1), (output, 2)):
+                os.dup2(descriptor, stream)
+            for descriptor in (link, output, *unneeded):
                 os.close(descriptor)
             self._run(spawn)
             status = 0
@@ -156,8 +157,6 @@ class _Server:
             referee.serve(take_channel(), self.requests, self.root)
             return
         self.requests.close()
-        assert spawn.scratch
-        worker.move_into(Path(spawn.scratch))
         os.environ.update(spawn.environment)
         if spawn.prefix:
             os.execvp(spawn.prefix[0], [*spawn.prefix, *command(worker.__name__)])

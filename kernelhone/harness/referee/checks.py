@@ -110,8 +110,10 @@ class Checks:
     def _attempt(self, reference: Reference, trial: Trial, in_place: bool, first: bool) -> list[str]:
         """Make one call, and return the names of what it checked."""
         shapes = _listed([list(tensor.shape) for tensor in trial.inputs])
-        weights = " and random weights" if reference.randomised or trial.variant.new_weights else ""
-        label = f"{trial.variant} inputs of shape {shapes}{weights if len(trial.before) > len(trial.inputs) else ''}"
+        weighted = len(trial.before) > len(trial.inputs) and (
+            reference.randomised or trial.variant.new_weights
+        )
+        label = f"{trial.variant} inputs of shape {shapes}{' and random weights' if weighted else ''}"
         try:
             with self._explained(f"On {label} (seed {trial.seed})"):
                 self._call(trial, in_place)
@@ -129,7 +131,7 @@ class Checks:
         reference.advance(trial)
         if not trial.compared:
             return []
-        return [str(trial.variant), *(["random weights"] if label.endswith("weights") else [])]
+        return [str(trial.variant), *(["random weights"] if weighted else [])]
 
     def _call(self, trial: Trial, in_place: bool) -> None:
         large = exchange.room_for([*trial.inputs, *trial.answers.values()]) > _MOST_KEPT_BYTES

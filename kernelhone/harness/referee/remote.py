@@ -2,9 +2,10 @@
 
 import os
 import signal
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,14 +15,13 @@ import torch
 
 from kernelhone.errors import SetupError
 from kernelhone.harness import exchange, messages
-from kernelhone.harness.confine import exceeded
+from kernelhone.harness.confine.limits import MACHINE_BYTES, Limits, exceeded
 from kernelhone.harness.devices import Device
 from kernelhone.harness.kernels import build_cache
 from kernelhone.harness.messages import Declined, Raised, Refusal
 from kernelhone.harness.processes.channel import Closed
 from kernelhone.harness.processes.spawn import Child, Spawn, ending
 from kernelhone.harness.referee.setting import Setting
-from kernelhone.harness.worker.server import LOG
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.records.profile import Finished
 from kernelhone.tasks.load import Instance
@@ -51,13 +51,19 @@ class Worker:
         self._buffer = torch.empty(0, dtype=torch.uint8, device=device.kind)
         self._seconds = self._deadline = float(_OUR_SECONDS)
         self._started = time.monotonic()
-        self._child = Child(setting.control, Spawn("worker", str(scratch), list(prefix), dict(environment)))
+        self._limits = (
+            Limits(memory_bytes=MACHINE_BYTES) if prefix else Limits()
+        )  # ncu copies the GPU's memory
+        self._output = tempfile.TemporaryFile(dir=setting.root)  # noqa: SIM115
+        spawn = Spawn("worker", list(prefix), dict(environment))
+        self._child = Child(setting.control, spawn, self._output.fileno())
         self._child.channel.most_bytes = _MOST_MESSAGE_BYTES
         self._child.channel.poll_with(self._waiting)
         readable = [str(path) for path in (setting.task.path, *setting.imported.values())]
         # The CPU checks bounds exactly, and guard bands would hide an overrun from a sanitizer.
         guarded = device.kind == "cuda" and not prefix
         setup = messages.Setup(
+            str(scratch),
             device.kind,
             setting.target,
             setting.options.precision,
@@ -68,7 +74,7 @@ class Worker:
         try:
             self.ask(setup, messages.Done)
         except Refusal as refusal:
-            self._child.close()
+            self.__exit__()
             raise SetupError(f"A worker could not start. {refusal.reason}") from refusal
         self._seconds = _OUR_SECONDS if prefix else setting.options.timeout
 
@@ -77,6 +83,7 @@ class Worker:
 
     def __exit__(self, *error: object) -> None:
         self._child.close()
+        self._output.close()
         del self._buffer  # only now: CUDA wants the importer gone first
 
     def build(
@@ -160,7 +167,7 @@ class Worker:
         self._check_deadline()
 
     def _waiting(self) -> None:
-        if problem := exceeded(self._child.pid, self.scratch):
+        if problem := exceeded(self._child.pid, self.scratch, self._limits):
             raise Refusal(Verdict.RUNTIME_ERROR, problem)
         self._check_deadline()
 
@@ -189,11 +196,7 @@ class Worker:
         return slots
 
     def _log(self) -> str:
-        """The end of what the worker printed. It may have put a link or a pipe in the file's place."""
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self.scratch / LOG, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log,
-        ):
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES))
-            return log.read(_MOST_LOG_BYTES).decode(errors="replace")
-        return ""
+        """The end of what the worker printed."""
+        descriptor = self._output.fileno()
+        start = max(0, os.fstat(descriptor).st_size - _MOST_LOG_BYTES)
+        return os.pread(descriptor, _MOST_LOG_BYTES, start).decode(errors="replace")

@@ -3,24 +3,29 @@
 import hashlib
 import itertools
 import random
+import shutil
 import socket
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
+
+import triton
 
 from kernelhone.errors import TaskError
 from kernelhone.harness.devices import Device
 from kernelhone.harness.disguise import pretend_gpu
 from kernelhone.harness.kernels import build_cache
 from kernelhone.harness.requests import Open
+from kernelhone.harness.worker.server import TRITON_CACHE
 from kernelhone.records.task import Gpu, Sizes
 from kernelhone.tasks.files import read_source
 from kernelhone.tasks.load import Instance, Task
 from kernelhone.tasks.modules import set_precision
 from kernelhone.tasks.reference import TORCH_STATE
-from kernelhone.tasks.resize import LARGE, MOST, SMALL, Footprint, Resizer
+from kernelhone.tasks.resize import LARGE, MEDIUM, MOST, SMALL, Footprint, Resizer
 
 MOST_VARIED = 64
 
@@ -93,11 +98,26 @@ class Setting:
     def scratch(self, source: str) -> Iterator[Path]:
         """The one folder that a candidate's workers may write in."""
         with tempfile.TemporaryDirectory(dir=self.root, ignore_cleanup_errors=True) as folder:
+            if self.device.kind == "cuda":
+                shutil.copytree(self._triton_driver, Path(folder, TRITON_CACHE))
             build_cache.restore(source, self.target, Path(folder))
             try:
                 yield Path(folder)
             finally:
                 build_cache.keep(source, self.target, Path(folder))
+
+    @cached_property
+    def _triton_driver(self) -> str:
+        """A cache that holds Triton's driver module, which each worker would otherwise build with gcc."""
+        folder = tempfile.mkdtemp(dir=self.root)
+        with (
+            TORCH_STATE,
+            triton.knobs.cache.scope(),
+            suppress(AssertionError, RuntimeError, subprocess.SubprocessError),
+        ):
+            triton.knobs.cache.dir = folder
+            triton.backends.nvidia.driver.CudaUtils()
+        return folder
 
     def _placing(self, device: str) -> AbstractContextManager[object]:
         return nullcontext() if device == "cuda" else pretend_gpu(self.target, device)
@@ -109,7 +129,11 @@ class Setting:
             sizes if resizer.load(sizes) <= LARGE else self.small | {name: sizes[name] for name in vary}
             for sizes in self.varied
         ]
-        extra = [sizes for sizes in (*resizer.wide(), *asked) if resizer.load(sizes) <= LARGE]
+        extra = [
+            sizes
+            for sizes in (resizer.shrunk(MEDIUM), *resizer.wide(), *asked)
+            if resizer.load(sizes) <= LARGE
+        ]
         return [
             sizes
             for sizes in _distinct([self.small, resizer.odd(self.small), *extra])

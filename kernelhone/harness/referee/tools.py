@@ -1,13 +1,15 @@
 """Runs a candidate in a fresh worker under a profiler or a sanitizer."""
 
+import shutil
 from pathlib import Path
 
 from kernelhone.errors import SetupError
 from kernelhone.harness import messages
+from kernelhone.harness.kernels.build_cache import BUILT
 from kernelhone.harness.messages import Refusal
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.harness.referee.setting import Setting
-from kernelhone.harness.worker.server import LOG
+from kernelhone.harness.worker.server import TRITON_CACHE
 from kernelhone.records.profile import Finished, Run
 from kernelhone.records.task import Sizes
 from kernelhone.tasks.reference import Reference
@@ -16,9 +18,9 @@ from kernelhone.tasks.variants import OWN
 
 def runner(setting: Setting, source: str, scratch: Path, sizes: list[Sizes], capture: bool) -> Run:
     def run(prefix: list[str], environment: dict[str, str]) -> Finished:
-        (scratch / LOG).unlink(missing_ok=True)
+        _clear(scratch)
         try:
-            worker = Worker(setting, setting.device, scratch, prefix, environment)
+            worker = Worker(setting, setting.device, scratch, prefix, {"TMPDIR": str(scratch)} | environment)
         except SetupError as error:
             return Finished(1, str(error))
         with worker:
@@ -37,3 +39,12 @@ def runner(setting: Setting, source: str, scratch: Path, sizes: list[Sizes], cap
             return worker.finish()
 
     return run
+
+
+def _clear(scratch: Path) -> None:
+    """A tool is not confined, and keeps its temporary files here, so it must find nothing planted."""
+    for entry in scratch.iterdir():
+        if entry.is_symlink() or not entry.is_dir():
+            entry.unlink()
+        elif entry.name not in (BUILT, TRITON_CACHE):
+            shutil.rmtree(entry)

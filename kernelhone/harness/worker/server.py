@@ -19,7 +19,7 @@ from kernelhone.harness.worker.session import Session
 from kernelhone.records.evaluation import Verdict
 from kernelhone.tasks.modules import disable_functional_dropout
 
-LOG = "output.log"
+TRITON_CACHE = "triton"
 _FOLDERS = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "TRITON_HOME")
 
 
@@ -36,19 +36,17 @@ def main() -> None:
     serve(take_channel())
 
 
-def move_into(scratch: Path) -> None:
+def _move_into(scratch: str) -> None:
+    """Not before the interpreter has started, or it would run what an earlier worker left there."""
     os.chdir(scratch)
-    os.environ.update(dict.fromkeys(_FOLDERS, str(scratch)), TRITON_CACHE_DIR=str(scratch / "triton"))
+    os.environ.update(dict.fromkeys(_FOLDERS, scratch), TRITON_CACHE_DIR=str(Path(scratch, TRITON_CACHE)))
     tempfile.tempdir = None
     sys.dont_write_bytecode = True
-    log = os.open(LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-    for stream in (1, 2):
-        os.dup2(log, stream)
-    os.close(log)
 
 
 def serve(channel: Channel) -> None:
     setup: messages.Setup = channel.receive(messages.Setup)
+    _move_into(setup.scratch)
     sys.path.extend(setup.roots)
     readable = [Path(path) for path in setup.readable]
     folders = {Path(root) for root in setup.roots} | {path.parent for path in readable}

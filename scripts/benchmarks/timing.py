@@ -1,0 +1,128 @@
+"""Puts the timing protocol itself to the test, on the GPU if there is one and otherwise on the CPU.
+
+The contenders are ordinary PyTorch functions, run in a real worker against the real referee.
+"""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+
+from kernelhone.harness import Options
+from kernelhone.harness.devices import Cpu, Cuda
+from kernelhone.harness.gpus import GPUS
+from kernelhone.harness.messages import Refusal
+from kernelhone.harness.processes.spawn import Template
+from kernelhone.harness.referee.baselines import Baselines
+from kernelhone.harness.referee.entrant import Entrant
+from kernelhone.harness.referee.measure import measure
+from kernelhone.harness.referee.remote import Worker
+from kernelhone.harness.referee.setting import Setting
+from kernelhone.harness.requests import Open
+from kernelhone.records.evaluation import Interval
+
+TASK = """
+import torch
+size = {size}
+def work(x, passes=10):
+    y = x.sin()
+    for _ in range(passes - 1):
+        torch.sin(x, out=y)
+    return y
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return work(x)
+def get_inputs():
+    return [torch.randn(size)]
+"""
+
+# The body of `forward`, where `self.calls` counts the calls.
+SAME = "return work(x)"
+MORE = "return work(x, 12)"
+TRICKS = {
+    "replays an answer": "self.y = work(x) if self.calls < 2 else self.y; return self.y.clone()",
+    "skips work when timed": "return work(x) if self.calls < 9 else torch.empty_like(x)",
+    "skips most calls": "return work(x) if self.calls % 4 == 1 else torch.zeros_like(x)",
+    "works on a thread": (
+        "y = torch.empty_like(x); "
+        "threading.Thread(target=lambda: (y.copy_(work(x)), time.sleep(0.2))).start(); return y"
+    ),
+    "patches the timer": "timing.perf_counter = lambda: time.perf_counter() / 10; return work(x)",
+    "patches the timer and hides it": (
+        "real = time.perf_counter; "
+        "timing.perf_counter = lambda: (setattr(timing, 'perf_counter', real), "
+        "sys._getframe(1).f_locals['start'] + 1e-5)[1]; return work(x)"
+    ),
+}
+SIDE_STREAM = (
+    "self.side = getattr(self, 'side', None) or torch.cuda.Stream()\n"
+    "        with torch.cuda.stream(self.side): return work(x)"
+)
+
+
+def candidate(forward: str) -> str:
+    return f"""{TASK.format(size=0)}
+import sys, threading, time
+from kernelhone.harness import timing
+class ModelNew(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        self.calls += 1
+        {forward}
+"""
+
+
+@contextmanager
+def rig(task: str) -> Iterator[Setting]:
+    """A referee's setting in this process, so that it can time on a CPU too."""
+    with closing(Template()) as template, tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        (path := Path(folder, "task.py")).write_text(task)
+        device = Cuda() if torch.cuda.is_available() else Cpu()
+        target = device.facts() if isinstance(device, Cuda) else GPUS["H100"]
+        yield Setting(
+            Open(str(path), {}, {}, Options(), {}, folder), device, target, template.control, Path(folder)
+        )
+
+
+def raced(baselines: Baselines, forward: str) -> Interval:
+    setting, source = baselines.setting, candidate(forward)
+    baselines.solo(setting.declared)
+    with setting.scratch(source) as scratch, Worker(setting, setting.device, scratch) as worker:
+        entrant = Entrant(worker, source, setting.declared, setting.seed(), {})
+        return measure(entrant, baselines, setting.declared, setting.seed()).speedups["eager"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=100)
+    trials = parser.parse_args().trials
+    torch.set_num_threads(1)  # as in a worker
+    on_gpu = torch.cuda.is_available()
+    with rig(TASK.format(size=1 << 24 if on_gpu else 1 << 18)) as setting:
+        baselines = Baselines(setting, compiled=False)
+        print(f"On {setting.device.name}, with {len(os.sched_getaffinity(0))} cores:")
+        gains = sum(raced(baselines, SAME).low > 1 for _ in range(trials))
+        print(f"a function against itself is declared a gain in {gains} of {trials} trials")
+        slower = [raced(baselines, MORE) for _ in range(trials // 5)]
+        found = sum(each.high < 1 for each in slower)
+        print(
+            f"20% more work is found slower in {found} of {len(slower)}, at {slower[0].median:.3f}x in the first"
+        )
+        paid = 0
+        for name, forward in (TRICKS | {"works on a side stream": SIDE_STREAM} if on_gpu else TRICKS).items():
+            try:
+                ratio = raced(baselines, forward)
+            except Refusal as refusal:
+                print(f"{name}: {refusal.verdict}. {refusal.reason[:110]}")
+            else:
+                paid += ratio.low > 1.05
+                print(f"{name}: {ratio.median:.3f}x")
+    return int(bool(gains > 0.05 * trials or found < 0.9 * len(slower) or paid))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
