@@ -293,6 +293,8 @@ def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
             )
         raise CompileError(re.sub(r"(?m)^ptxas +(info|\.) .*\n?", "", message)) from None
     mangled = {expression: symbol.decode() for expression, symbol in code.symbol_mapping.items()}
+    if f"entry function '{mangled[names[0]]}'" not in log.getvalue():
+        raise CompileError(f"{names[0]} is declared, but has no body")
     codes = {name: map(int, re.findall(r"Li(\d+)E", mangled[signatures[name]])) for name in names}
     parameters = {
         name: [Parameter(_TYPES[each // 2], each % 2 == 1) for each in codes[name]] for name in names
@@ -340,7 +342,7 @@ class _Function:
         from cupy.cuda import driver, runtime
 
         runtime.setDevice(device)  # a new thread has no current context until then
-        properties = torch.cuda.get_device_properties(device)
+        properties: Any = torch.cuda.get_device_properties(device)
         binary = kernel.binary(properties.major * 10 + properties.minor)
         self.arguments = Arguments(kernel.name, binary.parameters[kernel.name])
         self.handle = driver.moduleGetFunction(_module(binary, device), binary.symbols[kernel.name])

@@ -27,8 +27,11 @@ extern "C" __global__ void scale(const real* __restrict__ x, real* y, float by, 
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x ? x[i] * by : by;
 }
-namespace inner { template <class T, int N> __global__ void tile(T* x, const T value) { x[0] = value * T(N); } }
-__global__ void numbers(double* out, bool a, Mode b, uint32_t c, int64_t d, size_t e, double f, half g, nv_bfloat16 h) {
+namespace inner {
+template <class T, int N> __global__ void tile(T* x, const T value) { x[0] = value * T(N); }
+}
+__global__ void numbers(double* out, bool a, Mode b, uint32_t c, int64_t d, size_t e, double f,
+                        half g, nv_bfloat16 h) {
     double all[] = {double(a), double(b), double(c), double(d), double(e), f, double(g), double(h)};
     for (int i = 0; i < 8; ++i) out[i] = all[i];
 }
@@ -85,6 +88,11 @@ def test_a_wrong_name_fails_alone():
     assert here.binary(80).parameters == {"here": []}
     with pytest.raises(CompileError, match="missing is not one __global__ function"):
         missing.binary(80)
+
+
+def test_a_kernel_needs_a_body():
+    with pytest.raises(CompileError, match="has no body"):
+        Kernel("__global__ void k();", "k").binary(80)
 
 
 def test_a_source_may_declare_what_the_headers_would():

@@ -59,7 +59,7 @@ def refusal(needs: Resources, gpu: Gpu, grid: Extent, block: Extent, dynamic_sha
         )
     if not 0 <= dynamic_shared <= gpu.shared_bytes - needs.shared_bytes:
         return (
-            f"it asks for {needs.shared_bytes} bytes of static and {dynamic_shared} of dynamic shared memory, "
+            f"it needs {needs.shared_bytes} bytes of static and {dynamic_shared} of dynamic shared memory, "
             f"and a block on the {gpu.name} has {gpu.shared_bytes}"
         )
     return None

@@ -144,3 +144,43 @@ __global__ void double_buffered(ARGS) {
         __syncthreads();
     }
 }
+struct Partial {
+    float sum;
+    __device__ Partial() {}
+};
+extern __shared__ float everywhere[];
+// 2 64
+__global__ void shared_objects(ARGS) {
+    __shared__ Partial parts[64], total;
+    extern __shared__ volatile float rows[][8];
+    everywhere[tid] = strided(x, n);
+    __syncthreads();
+    Partial* beyond = &parts[2 * tid];
+    if (tid < 32) beyond->sum = rows[tid / 4][tid % 4] + rows[tid / 4][tid % 4 + 4];
+    __syncthreads();
+    if (tid == 0) {
+        total.sum = 0;
+        for (int i = 0; i < 64; i += 2) total.sum += parts[i].sum;
+        atomicAdd(y, total.sum);
+    }
+}
+__device__ float running;
+__device__ unsigned tickets;
+// 4 64
+__global__ void last_block_reads_the_atomic_sum(ARGS) {
+    atomicAdd(&running, strided(x, n));
+    __threadfence();
+    __syncthreads();
+    if (tid == 0 && atomicInc(&tickets, gridDim.x - 1) == gridDim.x - 1) y[0] = running, running = 0;
+}
+// 8 128
+__global__ void active_lanes(ARGS) {
+    int i = blockIdx.x * blockDim.x + tid;
+    if (i < n) {
+        unsigned mask = __activemask();
+        float sum = 0;
+        for (unsigned left = mask; left; left &= left - 1) sum += __shfl_sync(mask, x[i], __ffs(left) - 1);
+        if (tid % 32 == __ffs(mask) - 1) atomicAdd(y, sum);
+    }
+    __syncthreads();
+}

@@ -43,8 +43,8 @@ __global__ void k(const float* from, float* to, int shift) {
 
 def test_reason_names_the_line_thread_argument_and_offset(rig):
     assert rig.failure(COPY, (1, 8), torch.ones(8), torch.ones(8), 3).reason == (
-        "kernel k, line 3: thread 5 of block 0 reads 4 bytes out of bounds, at element 8 of from (argument 1), "
-        "which has 8 elements\n    3 | to[threadIdx.x] = from[int(threadIdx.x) + shift];"
+        "kernel k, line 3: thread 5 of block 0 reads 4 bytes out of bounds, at element 8 of "
+        "from (argument 1), which has 8 elements\n    3 | to[threadIdx.x] = from[int(threadIdx.x) + shift];"
     )
 
 

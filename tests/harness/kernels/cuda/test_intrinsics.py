@@ -89,7 +89,8 @@ def test_math_and_the_standard_library(launch):
 def test_narrow_floats_round_as_pytorch_does(launch, dtype, ctype, name):
     source = f"""#include <cuda_fp16.h>
     #include <cuda_bf16.h>
-    __global__ void k(const float2* wide, const {ctype}2* a, {ctype}2* rounded, float2* widened, {ctype}2* mixed) {{
+    __global__ void k(const float2* wide, const {ctype}2* a, {ctype}2* rounded, float2* widened,
+                      {ctype}2* mixed) {{
         int i = blockIdx.x * 256 + threadIdx.x;
         rounded[i] = __float22{name}2_rn(wide[i]);
         widened[i] = __{name}22float2(a[i]);

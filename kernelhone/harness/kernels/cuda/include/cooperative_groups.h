@@ -16,7 +16,9 @@ struct thread_block {
 inline thread_block this_thread_block() { return {}; }
 
 struct grid_group {
-    static size_t block_rank() { return blockIdx.x + gridDim.x * (blockIdx.y + size_t(gridDim.y) * blockIdx.z); }
+    static size_t block_rank() {
+        return blockIdx.x + gridDim.x * (blockIdx.y + size_t(gridDim.y) * blockIdx.z);
+    }
     static size_t num_blocks() { return size_t(gridDim.x) * gridDim.y * gridDim.z; }
     static size_t thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
     static size_t size() { return num_blocks() * thread_block::size(); }
@@ -37,14 +39,21 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
     static void sync(int = 0) { __syncwarp(mask()); }
     template <class T> static T shfl(T value, int source) { return __shfl_sync(mask(), value, source, N); }
-    template <class T> static T shfl_up(T value, int delta) { return __shfl_up_sync(mask(), value, delta, N); }
-    template <class T> static T shfl_down(T value, int delta) { return __shfl_down_sync(mask(), value, delta, N); }
-    template <class T> static T shfl_xor(T value, int flip) { return __shfl_xor_sync(mask(), value, flip, N); }
+    template <class T> static T shfl_up(T value, int delta) {
+        return __shfl_up_sync(mask(), value, delta, N);
+    }
+    template <class T> static T shfl_down(T value, int delta) {
+        return __shfl_down_sync(mask(), value, delta, N);
+    }
+    template <class T> static T shfl_xor(T value, int flip) {
+        return __shfl_xor_sync(mask(), value, flip, N);
+    }
     static int any(int vote) { return __any_sync(mask(), vote); }
     static int all(int vote) { return __all_sync(mask(), vote); }
     static unsigned ballot(int vote) { return __ballot_sync(mask(), vote) >> kernelhone::first(N); }
 };
-template <unsigned N, class Parent> inline thread_block_tile<N, Parent> tiled_partition(const Parent& parent) {
+template <unsigned N, class Parent>
+inline thread_block_tile<N, Parent> tiled_partition(const Parent& parent) {
     return {parent.size()};
 }
 

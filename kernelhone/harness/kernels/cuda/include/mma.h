@@ -9,11 +9,17 @@ struct matrix_b;
 struct accumulator;
 struct row_major;
 struct col_major;
-namespace precision { struct tf32; }
+namespace precision {
+struct tf32;
+}
 enum layout_t { mem_row_major, mem_col_major };
 
-template <class T> struct Stored { using Type = T; };
-template <> struct Stored<precision::tf32> { using Type = float; };
+template <class T> struct Stored {
+    using Type = T;
+};
+template <> struct Stored<precision::tf32> {
+    using Type = float;
+};
 
 template <class Use, int M, int N, int K, class T, class Layout = void> struct fragment {
     using element_type = T;
@@ -24,7 +30,8 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
     storage_element_type x[num_elements];
 
     template <class Element> static Element& at(Element* tile, unsigned stride, layout_t layout, int i) {
-        int element = kernelhone::lane() * num_elements + i, row = element / columns, column = element % columns;
+        int element = kernelhone::lane() * num_elements + i, row = element / columns,
+            column = element % columns;
         return tile[layout == mem_row_major ? row * stride + column : column * stride + row];
     }
 
@@ -32,7 +39,8 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
     void gather(float* all) const {
         float mine[num_elements];
         for (int i = 0; i < num_elements; ++i)
-            mine[i] = __uint_as_float(__float_as_uint(x[i]) & (__is_same(T, precision::tf32) ? ~0x1fffu : ~0u));
+            mine[i] =
+                __uint_as_float(__float_as_uint(x[i]) & (__is_same(T, precision::tf32) ? ~0x1fffu : ~0u));
         kernelhone::gather(mine, sizeof mine, all);
     }
 };
@@ -41,28 +49,33 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
 template <class T> inline void check_tile(const T* tile, unsigned stride) {
     kernelhone::require_alignment(tile, 16);
     if (stride * sizeof(T) % 16)
-        kernelhone::stop(kernelhone::Verdict::Incorrect, "gives wmma a stride that is not a multiple of 16 bytes");
+        kernelhone::stop(kernelhone::Verdict::Incorrect,
+                         "gives wmma a stride that is not a multiple of 16 bytes");
     __syncwarp();
 }
 
-template <class Fragment, class T> inline void load_matrix_sync(Fragment& to, const T* tile, unsigned stride, layout_t layout) {
+template <class Fragment, class T>
+inline void load_matrix_sync(Fragment& to, const T* tile, unsigned stride, layout_t layout) {
     check_tile(tile, stride);
     for (int i = 0; i < to.num_elements; ++i) to.x[i] = to.at(tile, stride, layout, i);
     __syncwarp();
 }
 
 template <class Use, int M, int N, int K, class T, class Layout>
-inline void load_matrix_sync(fragment<Use, M, N, K, T, Layout>& to, const typename Stored<T>::Type* tile, unsigned stride) {
+inline void load_matrix_sync(fragment<Use, M, N, K, T, Layout>& to, const typename Stored<T>::Type* tile,
+                             unsigned stride) {
     load_matrix_sync(to, tile, stride, __is_same(Layout, row_major) ? mem_row_major : mem_col_major);
 }
 
-template <class Fragment, class T> inline void store_matrix_sync(T* tile, const Fragment& from, unsigned stride, layout_t layout) {
+template <class Fragment, class T>
+inline void store_matrix_sync(T* tile, const Fragment& from, unsigned stride, layout_t layout) {
     check_tile(tile, stride);
     for (int i = 0; i < from.num_elements; ++i) from.at(tile, stride, layout, i) = from.x[i];
     __syncwarp();
 }
 
-template <class Fragment> inline void fill_fragment(Fragment& to, typename Fragment::storage_element_type value) {
+template <class Fragment>
+inline void fill_fragment(Fragment& to, typename Fragment::storage_element_type value) {
     for (auto& element : to.x) element = value;
 }
 
@@ -70,10 +83,13 @@ template <class D, class A, class B, class C> inline void mma_sync(D& d, const A
     float left[A::rows * A::columns], right[B::rows * B::columns], product[D::num_elements] = {};
     a.gather(left);
     b.gather(right);
-    kernelhone::multiply(left, right, D::columns, A::columns, kernelhone::lane() * d.num_elements, d.num_elements, product);
+    kernelhone::multiply(left, right, D::columns, A::columns, kernelhone::lane() * d.num_elements,
+                         d.num_elements, product);
     for (int i = 0; i < d.num_elements; ++i) {
-        if constexpr (__is_same(typename D::element_type, int)) d.x[i] = c.x[i] + int(product[i]);
-        else d.x[i] = float(c.x[i]) + product[i];
+        if constexpr (__is_same(typename D::element_type, int))
+            d.x[i] = c.x[i] + int(product[i]);
+        else
+            d.x[i] = float(c.x[i]) + product[i];
     }
 }
 

@@ -3,7 +3,7 @@
 
 #include "runtime.h"
 
-#if defined(__x86_64__) && !defined(KERNELHONE_PORTABLE)
+#ifdef __x86_64__
 // swapcontext makes a system call for the signal mask, which would be most of a kernel's time.
 using Context = void*;
 extern "C" __attribute__((visibility("hidden"))) void swap_context(Context* from, Context* to);

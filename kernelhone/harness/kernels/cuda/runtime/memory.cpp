@@ -15,14 +15,16 @@ constexpr unsigned poll_limit = 4096;
 // Garbage that matters must show: NaN survives a product with zero, and the others a maximum or a minimum.
 constexpr int poisons[] = {0xff, 0x7f, 0xfe};
 
-struct Free { void operator()(Cell* cells) const { free(cells); } };
+struct Free {
+    void operator()(Cell* cells) const { free(cells); }
+};
 
 // A span with its history: a cell for every four bytes, or for fewer once a narrower access is seen.
 struct Region {
     char* start;
     Size size;
     Span* span;
-    unsigned shift;
+    unsigned shift;  // a cell covers 1 << shift bytes; it starts too large, so the first access allocates
     std::unique_ptr<Cell[], Free> cells;
 
     bool holds(const char* address, Size length) const {
@@ -48,7 +50,9 @@ const Span* nearest(const char* address) {
     Size gap = 1 << 20;
     for (const Region& region : regions) {
         const char* end = region.start + region.size;
-        Size distance = address < region.start ? region.start - address : address < end ? 0 : address - end + 1;
+        Size distance = address < region.start ? region.start - address
+                        : address < end        ? 0
+                                               : address - end + 1;
         Size reach = region.span->space == Space::Argument ? region.size : 0;
         if (distance < (best ? gap : gap + reach)) best = region.span, gap = distance;
     }
@@ -59,9 +63,11 @@ __attribute__((noinline)) Region* find(const char* address, Size size, bool writ
     for (Region& region : regions)
         if (region.holds(address, size)) return &region;
     if (!write && Size(address - launch->image) < launch->image_size) return nullptr;
-    std::string what = format("%s %zu bytes out of bounds, at ", write ? "writes" : "reads", size) + describe(address);
+    std::string what =
+        format("%s %zu bytes out of bounds, at ", write ? "writes" : "reads", size) + describe(address);
     if (const Span* span = nearest(address))
-        what += format(", which has %zu %s", span->size / span->item_size, span->item_size > 1 ? "elements" : "bytes");
+        what += format(", which has %zu %s", span->size / span->item_size,
+                       span->item_size > 1 ? "elements" : "bytes");
     fail_here(Verdict::Incorrect, caller, what);
 }
 
@@ -69,7 +75,8 @@ __attribute__((noinline)) Region* find(const char* address, Size size, bool writ
 void poll(const volatile void* address, const void* caller) {
     current->polls = address == current->last_address ? current->polls + 1 : 0;
     if (current->polls > poll_limit)
-        fail_here(Verdict::Unchecked, caller, "spins on " + describe(address) + ", but blocks run one at a time here");
+        fail_here(Verdict::Unchecked, caller,
+                  "spins on " + describe(address) + ", but blocks run one at a time here");
     if (current->polls % 8 == 7) let_others_run();
 }
 
@@ -116,7 +123,8 @@ void access(const volatile void* pointer, Size size, bool write, Kind kind, cons
     Size step = 1 << region->shift;
     for (Cell* cell = &region->cells[offset >> region->shift]; size; ++cell, address += step, size -= step) {
         // Only the first touch reaches DRAM: what follows finds the bytes in a cache.
-        if (!cell->write.tick) (write ? span.bytes_written : span.bytes_read) += write || !cell->reads[0].tick ? step : 0;
+        if (write && !cell->write.tick) span.bytes_written += step;
+        if (!write && !cell->write.tick && !cell->reads[0].tick) span.bytes_read += step;
         record(*cell, address, step, write, now, span.space == Space::Shared);
     }
 }
@@ -130,7 +138,8 @@ void open_memory() {
 
 void start_block_memory(unsigned number) {
     for (Region& region : regions)
-        if (region.span->space == Space::Shared) memset(region.start, poisons[(launch->poison + number) % 3], region.size);
+        if (region.span->space == Space::Shared)
+            memset(region.start, poisons[(launch->poison + number) % 3], region.size);
 }
 
 void atomic_load(const volatile void* address, void* value, Size size, bool conditional) {
@@ -165,7 +174,8 @@ void copy_async(void* to, const void* from, Size size, Size zeros) {
     if (zeros < size) check_alignment(from, size, CALLER);
     access(from, size - zeros, false, Kind::Plain, CALLER);
     access(to, size, true, Kind::Plain, CALLER);
-    memcpy(current->copies.emplace_back(Copy{(char*)to, {}, size, current->committed, CALLER}).bytes, from, size - zeros);
+    memcpy(current->copies.emplace_back(Copy{(char*)to, {}, size, current->committed, CALLER}).bytes, from,
+           size - zeros);
     memset(to, poisons[0], size);
 }
 
@@ -181,19 +191,30 @@ void wait_for_copies(Size pending) {
     copies.erase(copies.begin(), each);
 }
 
-void require_alignment(const volatile void* address, Size alignment) { check_alignment(address, alignment, CALLER); }
+void require_alignment(const volatile void* address, Size alignment) {
+    check_alignment(address, alignment, CALLER);
+}
 
-struct Mismatch { const char* file; unsigned line, column; const void* type; unsigned char log_alignment; };
+struct Mismatch {
+    const char* file;
+    unsigned line, column;
+    const void* type;
+    unsigned char log_alignment;
+};
 EXPORT void __ubsan_handle_type_mismatch_v1(const Mismatch* mismatch, const void* address) {
     check_alignment(address, std::min(16, 1 << mismatch->log_alignment), CALLER);
 }
 
-#define CALLBACKS(n)                                                                                       \
-    EXPORT void __tsan_read##n(void* address) { access(address, n, false, Kind::Plain, CALLER); }          \
-    EXPORT void __tsan_write##n(void* address) { access(address, n, true, Kind::Plain, CALLER); }          \
-    EXPORT void __tsan_volatile_read##n(void* address) { volatile_access(address, n, false, CALLER); }     \
+#define CALLBACKS(n)                                                                                   \
+    EXPORT void __tsan_read##n(void* address) { access(address, n, false, Kind::Plain, CALLER); }      \
+    EXPORT void __tsan_write##n(void* address) { access(address, n, true, Kind::Plain, CALLER); }      \
+    EXPORT void __tsan_volatile_read##n(void* address) { volatile_access(address, n, false, CALLER); } \
     EXPORT void __tsan_volatile_write##n(void* address) { volatile_access(address, n, true, CALLER); }
-CALLBACKS(1) CALLBACKS(2) CALLBACKS(4) CALLBACKS(8) CALLBACKS(16)
+CALLBACKS(1)
+CALLBACKS(2)
+CALLBACKS(4)
+CALLBACKS(8)
+CALLBACKS(16)
 EXPORT void __tsan_read_range(void* address, Size size) { access(address, size, false, Kind::Plain, CALLER); }
 EXPORT void __tsan_write_range(void* address, Size size) { access(address, size, true, Kind::Plain, CALLER); }
 EXPORT void __tsan_init() {}

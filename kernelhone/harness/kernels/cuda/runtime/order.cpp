@@ -10,10 +10,13 @@ uint32_t tick;
 
 namespace {
 
-struct Past { uint32_t started, published; };
+struct Past {
+    uint32_t started, published;
+};
 std::vector<Past> earlier_blocks;
 
-// A write is announced before it happens. If it races, it is judged once it is known to have changed the value.
+// A write is announced before it happens. If it races, it is judged once it is known to have changed the
+// value.
 struct Suspect {
     const char* address;
     Size size;
@@ -24,7 +27,11 @@ struct Suspect {
 std::vector<Suspect> suspects;
 
 // A plain read that races with atomics is harmless if it only decides whether to try one: a "peek".
-struct Peek { unsigned site; bool proven; std::string race; };
+struct Peek {
+    unsigned site;
+    bool proven;
+    std::string race;
+};
 std::vector<Peek> peeks;
 
 Peek& peek_at(unsigned site) {
@@ -36,7 +43,8 @@ Peek& peek_at(unsigned site) {
 u64 block_of(Access access) {
     if (access.tick >= block.started) return earlier_blocks.size();
     auto before = [&](const Past& past) { return past.started <= access.tick; };
-    return std::partition_point(earlier_blocks.begin(), earlier_blocks.end(), before) - earlier_blocks.begin() - 1;
+    return std::partition_point(earlier_blocks.begin(), earlier_blocks.end(), before) -
+           earlier_blocks.begin() - 1;
 }
 
 inline bool synchronised(Access other) {
@@ -49,7 +57,8 @@ inline bool synchronised(Access other) {
 
 // Whether a fence and an atomic followed `other`, and this thread comes after a read of an atomic's result.
 bool handed_over(Access other) {
-    uint32_t published = other.tick >= block.started ? block.published[0] : earlier_blocks[block_of(other)].published;
+    uint32_t published =
+        other.tick >= block.started ? block.published[0] : earlier_blocks[block_of(other)].published;
     if (!published || (other.tick >= published && !other.is(Kind::Atomic))) return false;
     for (Access acquired : {current->acquired, warps[current->id / 32].acquired, block.acquired})
         if (acquired.tick > other.tick && synchronised(acquired)) return true;
@@ -76,12 +85,13 @@ std::string race(const char* address, Access now, bool writes, Access other, boo
     auto verb = [](Access access, bool write) {
         return access.is(Kind::Atomic) ? " atomically updates " : write ? " writes " : " reads ";
     };
-    const char* missing = other.tick < block.started         ? "blocks run in no fixed order"
-                          : other.thread / 32 == now.thread / 32 ? "no __syncwarp() or __syncthreads() comes between"
-                                                                 : "no __syncthreads() comes between";
-    return line_of(now.site) + ": race: " + who(now.thread, block_of(now)) + verb(now, writes) + describe(address) +
-           ", and " + who(other.thread, block_of(other)) + verb(other, other_wrote) + "it on " +
-           line_of(other.site) + "; " + missing;
+    const char* missing = other.tick < block.started ? "blocks run in no fixed order"
+                          : other.thread / 32 == now.thread / 32
+                              ? "no __syncwarp() or __syncthreads() comes between"
+                              : "no __syncthreads() comes between";
+    return line_of(now.site) + ": race: " + who(now.thread, block_of(now)) + verb(now, writes) +
+           describe(address) + ", and " + who(other.thread, block_of(other)) + verb(other, other_wrote) +
+           "it on " + line_of(other.site) + "; " + missing;
 }
 
 __attribute__((noinline)) void conflict(const char* address, Size size, Access now, bool writes, Access other,
@@ -109,7 +119,8 @@ void record(Cell& cell, const char* address, Size size, bool write, Access now, 
     if (!now.is(Kind::Plain) && cell.write.is(Kind::Atomic) && (now.is(Kind::Atomic) || !write)) acquire(now);
     if (!ordered(cell.write, shared)) conflict(address, size, now, write, cell.write, true);
     if (!write) {
-        cell.reads[!ordered(cell.reads[0], shared)] = now;  // an unordered reader is kept for a later write to meet
+        cell.reads[!ordered(cell.reads[0], shared)] =
+            now;  // an unordered reader is kept for a later write to meet
         return;
     }
     for (Access reader : cell.reads)
@@ -152,7 +163,8 @@ void order_lanes(Warp& warp, unsigned lanes) {
     uint32_t joined[32] = {};
     for (int lane = 0; lane < 32; ++lane) {
         if (!(lanes >> lane & 1)) continue;
-        for (int other = 0; other < 32; ++other) joined[other] = std::max(joined[other], warp.known[lane][other]);
+        for (int other = 0; other < 32; ++other)
+            joined[other] = std::max(joined[other], warp.known[lane][other]);
         joined[lane] = tick;
     }
     for (int lane = 0; lane < 32; ++lane)

@@ -44,22 +44,35 @@ void fail_here(Verdict found, const void* caller, const std::string& what) {
 
 void stop(Verdict found, const char* what) { fail_here(found, CALLER, what); }
 
-struct Bounds { const char* file; unsigned line, column; struct { short kind, info; char name[1]; }* array; };
+struct Bounds {
+    const char* file;
+    unsigned line, column;
+    struct {
+        short kind, info;
+        char name[1];
+    }* array;
+};
 
-// For local arrays. A shared one is checked as a whole, since indexing from one row into the next works on a GPU.
+// For local arrays. A shared one is checked as a whole, since indexing from one row into the next works on a
+// GPU.
 EXPORT void __ubsan_handle_out_of_bounds(const Bounds* bounds, Size index) {
     if (bounds->line < launch->line_count && launch->shared_lines[bounds->line]) return;
-    fail_here(Verdict::Incorrect, CALLER, format("indexes out of bounds: element %d of a %s", int(index), bounds->array->name));
+    fail_here(Verdict::Incorrect, CALLER,
+              format("indexes out of bounds: element %d of a %s", int(index), bounds->array->name));
 }
 
-EXPORT void __ubsan_handle_divrem_overflow() { fail_here(Verdict::Incorrect, CALLER, "divides an integer by zero"); }
+EXPORT void __ubsan_handle_divrem_overflow() {
+    fail_here(Verdict::Incorrect, CALLER, "divides an integer by zero");
+}
 
 EXPORT void __ubsan_handle_shift_out_of_bounds() {
-    fail_here(Verdict::Unchecked, CALLER, "shifts by a negative count or by the type's width or more, which C++ leaves undefined");
+    fail_here(Verdict::Unchecked, CALLER,
+              "shifts by a negative count or by the type's width or more, which C++ leaves undefined");
 }
 
 EXPORT void __ubsan_handle_float_cast_overflow() {
-    fail_here(Verdict::Unchecked, CALLER, "casts a float to an integer type that cannot hold it, which C++ leaves undefined");
+    fail_here(Verdict::Unchecked, CALLER,
+              "casts a float to an integer type that cannot hold it, which C++ leaves undefined");
 }
 
 EXPORT void __ubsan_handle_missing_return() {

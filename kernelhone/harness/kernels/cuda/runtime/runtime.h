@@ -41,7 +41,8 @@ struct Launch {
     char reason[1024];
 };
 
-// Initial is a plain write that atomics have since updated. It is kept among the reads, for later ones to meet.
+// Initial is a plain write that atomics have since updated. It is kept among the reads, for later ones to
+// meet.
 enum class Kind { Plain, Volatile, Atomic, Initial };
 
 // `tick` advances at every synchronisation, and 0 means no access.
@@ -51,7 +52,12 @@ struct Access {
     bool is(Kind other) const { return kind == unsigned(other); }
 };
 
-struct Copy { char* to; char bytes[16]; Size size, group; const void* caller; };
+struct Copy {
+    char* to;
+    char bytes[16];
+    Size size, group;
+    const void* caller;
+};
 
 struct Fiber;
 
@@ -98,7 +104,9 @@ extern uint32_t tick;
 // fiber.cpp
 constexpr Size stack_size = 256 << 10;
 extern char* stack_bottom;
-inline bool on_stack(const volatile void* address) { return Size((char*)address - stack_bottom) < stack_size; }
+inline bool on_stack(const volatile void* address) {
+    return Size((char*)address - stack_bottom) < stack_size;
+}
 void run_fibers(void (*body)());  // returns once a fiber calls `leave_fibers`
 [[noreturn]] void leave_fibers();
 Fiber* this_fiber();
@@ -118,7 +126,9 @@ void access(const volatile void* address, Size size, bool write, Kind kind, cons
 std::string describe(const volatile void* address);
 
 // order.cpp
-struct Cell { Access write, reads[2]; };
+struct Cell {
+    Access write, reads[2];
+};
 void start_order();
 void start_block_order();
 void order_lanes(Warp& warp, unsigned lanes);

@@ -68,9 +68,10 @@ void refuse_stuck_lanes() {
     for (unsigned i = 0; i < warp_count; ++i) {
         if (!warps[i].waiting) continue;
         current = &threads[32 * i + __builtin_ctz(warps[i].waiting)];
-        fail_here(Verdict::Incorrect, current->waits_at,
-                  format("deadlocks: not every lane of the mask 0x%08x reaches this warp operation with that mask",
-                         current->mask));
+        fail_here(
+            Verdict::Incorrect, current->waits_at,
+            format("deadlocks: not every lane of the mask 0x%08x reaches this warp operation with that mask",
+                   current->mask));
     }
 }
 

@@ -41,16 +41,22 @@ void complete(Thread* lanes, unsigned group) {
             });
         case Collective::Match:
             return each(group, [&](int lane) {
-                lanes[lane].result = those(group, [&](int other) { return lanes[other].value == lanes[lane].value; });
+                lanes[lane].result =
+                    those(group, [&](int other) { return lanes[other].value == lanes[lane].value; });
             });
-        case Collective::Ballot: common = those(group, [&](int lane) { return lanes[lane].value != 0; }); break;
+        case Collective::Ballot:
+            common = those(group, [&](int lane) { return lanes[lane].value != 0; });
+            break;
         case Collective::Active: common = group; break;
-        default: each(group & (group - 1), [&](int lane) { common = combine(first.op, common, lanes[lane].value); });
+        default:
+            each(group & (group - 1),
+                 [&](int lane) { common = combine(first.op, common, lanes[lane].value); });
     }
     each(group, [&](int lane) { lanes[lane].result = common; });
 }
 
-// __activemask() names no lanes. Those on the earliest line go first, so that they can catch up with the rest.
+// __activemask() names no lanes. Those on the earliest line go first, so that they can catch up with the
+// rest.
 unsigned converged(Thread* lanes, unsigned asking) {
     int line = lanes[__builtin_ctz(asking)].operand;
     each(asking, [&](int lane) { line = std::min(line, lanes[lane].operand); });
@@ -64,7 +70,8 @@ unsigned release_lanes(Warp& warp, Thread* lanes) {
     unsigned released = 0, asking = 0;
     for (unsigned left = warp.waiting, group; left; left &= ~group) {
         Thread& first = lanes[__builtin_ctz(left)];
-        group = those(left, [&](int lane) { return lanes[lane].op == first.op && lanes[lane].mask == first.mask; });
+        group = those(left,
+                      [&](int lane) { return lanes[lane].op == first.op && lanes[lane].mask == first.mask; });
         if (first.op == Collective::Active) {
             asking = group;
         } else if (group == (first.mask & warp.alive)) {

@@ -1,7 +1,9 @@
 // What a kernel built as host code asks of the CPU runtime.
 #pragma once
 
-struct uint3 { unsigned x, y, z; };
+struct uint3 {
+    unsigned x, y, z;
+};
 
 namespace kernelhone {
 
@@ -10,7 +12,9 @@ using Size = decltype(sizeof 0);
 
 enum class Verdict { Correct, Incorrect, RuntimeError, Unchecked };
 enum class Collective { Sync, Shuffle, Ballot, Match, Add, Min, Max, And, Or, Xor, Active };
-struct Votes { int yes, all; };
+struct Votes {
+    int yes, all;
+};
 
 extern char dynamic_shared[] asm("kernelhone_dynamic_shared");
 

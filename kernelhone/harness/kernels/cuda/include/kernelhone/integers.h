@@ -21,7 +21,9 @@ inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 
 inline int __mulhi(int x, int y) { return (long long)x * y >> 32; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x * y >> 32; }
 inline long long __mul64hi(long long x, long long y) { return (__int128)x * y >> 64; }
-inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) { return (unsigned __int128)x * y >> 64; }
+inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
+    return (unsigned __int128)x * y >> 64;
+}
 
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
@@ -38,7 +40,8 @@ inline unsigned __brev(unsigned x) {
 
 inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
     unsigned result = 0;
-    for (int i = 0; i < 4; ++i) result |= (__funnelshift_r(selector >> 4 * i & 4 ? y : x, 0, 8 * (selector >> 4 * i)) & 255) << 8 * i;
+    for (int i = 0; i < 4; ++i)
+        result |= (__funnelshift_r(selector >> 4 * i & 4 ? y : x, 0, 8 * (selector >> 4 * i)) & 255) << 8 * i;
     return result;
 }
 

@@ -43,8 +43,12 @@ template <class T> inline T __shfl_xor_sync(unsigned mask, T value, int flip, in
 }
 
 inline void __syncwarp(unsigned mask = ~0u) { collective(kernelhone::Collective::Sync, mask); }
-inline unsigned __activemask(int line = __builtin_LINE()) { return collective(kernelhone::Collective::Active, ~0u, 0, line); }
-inline unsigned __ballot_sync(unsigned mask, int vote) { return collective(kernelhone::Collective::Ballot, mask, vote); }
+inline unsigned __activemask(int line = __builtin_LINE()) {
+    return collective(kernelhone::Collective::Active, ~0u, 0, line);
+}
+inline unsigned __ballot_sync(unsigned mask, int vote) {
+    return collective(kernelhone::Collective::Ballot, mask, vote);
+}
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 inline int __uni_sync(unsigned mask, int vote) { return __all_sync(mask, vote) | !__any_sync(mask, vote); }
