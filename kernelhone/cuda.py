@@ -293,13 +293,15 @@ def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
             )
         raise CompileError(re.sub(r"(?m)^ptxas +(info|\.) .*\n?", "", message)) from None
     mangled = {expression: symbol.decode() for expression, symbol in code.symbol_mapping.items()}
-    if f"entry function '{mangled[names[0]]}'" not in log.getvalue():
-        raise CompileError(f"{names[0]} is declared, but has no body")
+    cubin = bytes(code.code)
+    for name in names:
+        if f".text.{mangled[name]}\0".encode() not in cubin:
+            raise CompileError(f"{name} is declared, but has no body")
     codes = {name: map(int, re.findall(r"Li(\d+)E", mangled[signatures[name]])) for name in names}
     parameters = {
         name: [Parameter(_TYPES[each // 2], each % 2 == 1) for each in codes[name]] for name in names
     }
-    return Binary(source, arch, bytes(code.code), log.getvalue(), {n: mangled[n] for n in names}, parameters)
+    return Binary(source, arch, cubin, log.getvalue(), {n: mangled[n] for n in names}, parameters)
 
 
 class _Source:

@@ -38,6 +38,11 @@ _ALIGNMENT = (
 _SHARED = re.compile(
     rf"(?:(?:\b(?:extern|static|volatile|__device__)\b|{_ALIGNMENT})[ \t]*)*\b__shared__\b[^;{{\n]*"
 )
+# A branch on any other macro of the compiler's could give the CPU different code from the GPU.
+_CONDITION = re.compile(r"^\s*#\s*(?:el)?if(?:\\\n|.)*", re.MULTILINE)
+_COMPILER_MACRO = re.compile(
+    r"\b(?!__CUDA_ARCH__|__CUDACC_(?:_|RTC__|VER_MAJOR__)|__CUDA_NO_|__HIP|__cplusplus)(?:__|KERNELHONE_)\w+"
+)
 
 
 class CannotModel(Exception):
@@ -104,6 +109,8 @@ def _shared_declaration(found: re.Match[str]) -> str:
 
 
 def _host_source(binary: Binary) -> str:
+    if macro := _COMPILER_MACRO.search(" ".join(_CONDITION.findall(binary.source))):
+        raise CannotModel(f"it branches on {macro[0]}, which may differ in the CPU's build")
     source = _SHARED.sub(_shared_declaration, binary.source)
     source = re.sub(
         r'\bextern\s*"C"(\s*\{)?', lambda found: 'extern "C++"' + found[1] if found[1] else "", source

@@ -98,6 +98,13 @@ def test_the_target_decides_what_compiles_and_ptx_is_not_guessed(rig):
     assert failure.verdict is Verdict.UNCHECKED and "inline PTX" in failure.reason
 
 
+def test_the_cpu_takes_the_branch_that_the_gpu_would(rig):
+    source = "__global__ void k(float* x) {{\n#if {}\nx[0] = 2;\n#endif\n}}"
+    rig.run(source.format("defined(__CUDACC__) && __CUDA_ARCH__ == 900"), (1, 1), x := torch.ones(1))
+    assert x.item() == 2
+    assert rig.failure(source.format("defined(__x86_64__)"), (1, 1), x).verdict is Verdict.UNCHECKED
+
+
 def test_no_host_compiler_is_unchecked(rig, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(build, "_compiler", build._compiler.__wrapped__)
