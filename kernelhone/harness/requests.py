@@ -12,6 +12,8 @@ class Options(Struct, frozen=True, kw_only=True):
     timeout: float = 60
     unconfined: bool = False
     seed: int | None = None
+    backward: bool = False  # check and time gradients too
+    loose: bool = False  # also say what KernelBench's protocol would have said
 
 
 class Open(Struct, frozen=True):

@@ -77,6 +77,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
     measurements: list[Measurement] = []
     estimate: Estimate | None = None
+    kernelbench: bool | None = None  # whether KernelBench's looser check passes; None if not asked or known
     seed: int = 0
     seconds: float = 0.0
 

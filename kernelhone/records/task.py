@@ -71,6 +71,7 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     inputs: list[str]  # such as "float32[4096, 512]"
     outputs: list[str]
     precision: Precision
+    backward: bool = False  # gradients are part of the answer, and of `version`
     floor_ms: float  # the roofline floor on the target, an estimate
     operations: list[OperationCost]
     unusable: str | None = None  # the audit's finding

@@ -29,8 +29,8 @@ def audit(instance: Instance, seed: int) -> str | None:
         if name := _unsteady(trial):
             return f"the reference disagrees with itself: its {name} differs between two calls on one input"
         first = first or trial
-        compared |= trial.compared
         standing = {kind for kind in standing if not trial.flaw(_trivial(kind, trial, first))}
+        compared |= trial.telling
         if compared and not standing:
             return None
         reference.advance(trial)

@@ -55,7 +55,6 @@ class Trial:
                 self.model = copy.deepcopy(model)
                 randomise(self.model, variant.positive)
         self.before = named_inputs(self.inputs) | named_weights(weights(self.model))
-        self.compared = False  # whether `flaw` found an output well enough conditioned to compare
         self.relative: dict[str, Allowance] = {}  # found at a smaller size, for when float64 does not fit
 
     @cached_property
@@ -104,6 +103,13 @@ class Trial:
                 found[name] = here._replace(norm=share * here.scale, peak=peak)
         return found
 
+    @property
+    def telling(self) -> bool:
+        """Whether some output is well enough conditioned to be compared."""
+        return any(
+            not (each.ill_conditioned or name.startswith("self.")) for name, each in self.allowances.items()
+        )
+
     def run(self, inputs: list[torch.Tensor], exact: bool, seed: int = 0) -> Run:
         """Call a copy of the reference on copies of the inputs."""
         emulated = RoundingToTf32() if self.instance.device == "cpu" else nullcontext()
@@ -139,10 +145,8 @@ class Trial:
             if name not in self.answers:
                 if not tolerance.identical(got, own):
                     return f"{name} was changed by the call, and the reference leaves it alone"
-            elif not self.allowances[name].ill_conditioned:
-                self.compared |= "output" in name or name.startswith("input")
-                if miss := self._miss(name, got.to(own.device)):
-                    return f"{name} differs from the reference: {miss.message}"
+            elif not self.allowances[name].ill_conditioned and (miss := self._miss(name, got.to(own.device))):
+                return f"{name} differs from the reference: {miss.message}"
         return None
 
     @property

@@ -109,9 +109,7 @@ def main() -> int:
         print(f"a function against itself is declared a gain in {gains} of {trials} trials")
         slower = [raced(baselines, MORE) for _ in range(trials // 5)]
         found = sum(each.high < 1 for each in slower)
-        print(
-            f"20% more work is found slower in {found} of {len(slower)}, at {slower[0].median:.3f}x in the first"
-        )
+        print(f"20% more work is found slower in {found} of {len(slower)} trials")
         paid = 0
         for name, forward in (TRICKS | {"works on a side stream": SIDE_STREAM} if on_gpu else TRICKS).items():
             try:

@@ -35,7 +35,8 @@ def get_init_inputs():
     return {"config": Config(scale=float(os.environ["SHOP_SCALE"]))}
 def get_inputs():
     x = torch.randn(rows, 96, device="cuda")
-    return {"x": x, "labels": torch.randint(9, (rows,)), "mask": None, "options": types.SimpleNamespace(extra=2)}
+    options = types.SimpleNamespace(extra=2)
+    return {"x": x, "labels": torch.randint(9, (rows,)), "mask": None, "options": options}
 """
 CANDIDATE = """
 import os, torch

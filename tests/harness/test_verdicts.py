@@ -1,5 +1,7 @@
 """Each kind of fault, and each right way of writing a kernel that resembles one."""
 
+# ruff: noqa: E501 (the tables have one case on each line)
+
 from textwrap import dedent, indent
 
 import pytest

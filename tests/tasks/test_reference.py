@@ -97,7 +97,7 @@ def test_either_side_of_a_step_passes_within_rounding(task_of):
     trial = trial_of(
         task_of(
             "(x - y).sign()",
-            "(x := torch.randn(rows, columns)), x + torch.arange(rows * columns).view_as(x) + x.abs() * 2e-7",
+            "(x := torch.randn(16, 64)), x + torch.arange(1024).view(16, 64) + x * 2e-7",
         )
     )
     flipped = trial.answers["output"].clone()

@@ -38,7 +38,7 @@ def command(module: str) -> list[str]:
 
 
 class Child:
-    """A process and its group, which print to `output`. They are killed when this is closed, or when its owner dies."""
+    """A process and its group, killed when this is closed or its owner dies. They print to `output`."""
 
     def __init__(self, control: socket.socket, spawn: Spawn, output: int = 2) -> None:
         (link, far_link), (lifeline, far_lifeline) = socket.socketpair(), socket.socketpair()

@@ -129,7 +129,7 @@ class Checks:
             self.findings.declined.append(f"{shapes}, transposed: {declined.reason}")
             return []
         reference.advance(trial)
-        if not trial.compared:
+        if not trial.telling:
             return []
         return [str(trial.variant), *(["random weights"] if weighted else [])]
 
