@@ -1,16 +1,39 @@
 """Finds and reads task and candidate files, without running them."""
 
+import difflib
+import functools
+import os
+import re
 import tokenize
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from kernelhone.errors import TaskError, UsageError
 
-SUITE = Path(__file__).parent / "suite"
+SUITE = Path(__file__).resolve().parent / "suite"
+WHOLE_SUITE = "builtin"
 MAX_SOURCE_BYTES = 1 << 20
 
 
+@functools.cache
 def built_in() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SUITE.glob("[!_]*.py"))}
+    """By name, in the order of their categories."""
+    return {path.stem: path for path in sorted(SUITE.glob("*/[!_]*.py"))}
+
+
+def category(path: Path) -> str | None:
+    """Only built-in tasks have one."""
+    return path.parent.name if path.parent.parent == SUITE else None
+
+
+def level(path: Path) -> int | None:
+    """KernelBench's level, as in `level2/40_Matmul.py`."""
+    return int(found[1]) if (found := re.fullmatch(r"level_?(\d+)", path.parent.name)) else None
+
+
+def problem_id(path: Path) -> int | None:
+    """KernelBench's id, as in `level2/40_Matmul.py`."""
+    return int(found[1]) if (found := re.match(r"(\d+)(_|$)", path.stem)) else None
 
 
 def find_task(task: str) -> Path:
@@ -18,10 +41,17 @@ def find_task(task: str) -> Path:
         return Path(task).resolve()
     if task in built_in():
         return built_in()[task]
-    problem = (
-        "is a folder, not a task file" if Path(task).is_dir() else "is neither a file nor a built-in task"
-    )
-    raise TaskError(f"{task} {problem}. The built-in tasks are {', '.join(built_in())}.")
+    if task in _suites() or Path(task).is_dir():
+        raise TaskError(f"{task} is a folder or a suite, not one task. `kernelhone batch` takes those.")
+    near = difflib.get_close_matches(task, [*built_in(), *_suites()], n=1)
+    remedy = f"Did you mean {near[0]}?" if near else "`kernelhone tasks` lists the built-in ones."
+    raise TaskError(f"{task} is neither a file nor a built-in task. {remedy}")
+
+
+def find_tasks(paths: Iterable[str], levels: str | None = None, ids: str | None = None) -> list[Path]:
+    """The tasks in files, folders and built-in suites, each once. A filter reads like `1-20,47`."""
+    tasks = list(dict.fromkeys(task for path in paths for task in _expanded(path)))
+    return _filtered(_filtered(tasks, "--level", levels, level), "--id", ids, problem_id)
 
 
 def read_source(path: Path) -> str:
@@ -35,3 +65,67 @@ def read_source(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (SyntaxError, UnicodeError) as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _suites() -> dict[str, list[Path]]:
+    suites = {WHOLE_SUITE: list(built_in().values())}
+    for task in built_in().values():
+        suites.setdefault(task.parent.name, []).append(task)
+    return suites
+
+
+def _expanded(path: str) -> list[Path]:
+    """A folder with no tasks in it does not hide a built-in name."""
+    is_folder = Path(path).is_dir()
+    if is_folder and (tasks := sorted(filter(_may_be_task, _python_files(path)), key=_natural)):
+        return [task.resolve() for task in tasks]
+    if path in _suites():
+        return _suites()[path]
+    if is_folder and path not in built_in():
+        raise TaskError(f"{path} holds no tasks. A task is a Python file with Model and get_inputs().")
+    return [find_task(path)]
+
+
+def _python_files(folder: str) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
+        yield from (Path(parent, name) for name in files if name.endswith(".py") and name[0] != ".")
+
+
+def _may_be_task(path: Path) -> bool:
+    """A broken task still counts, so that it is reported. Candidates and other modules do not."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_SOURCE_BYTES)
+    except OSError:
+        return True
+    has_inputs = re.search(rb"(?m)^(def get_inputs\b|get_inputs *=|from .*\bget_inputs\b)", source)
+    return bool(has_inputs and re.search(rb"\bModel\b", source)) and b"\nclass ModelNew" not in source
+
+
+def _natural(path: Path) -> list[str]:
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]
+
+
+def _filtered(
+    tasks: list[Path], flag: str, wanted: str | None, number: Callable[[Path], int | None]
+) -> list[Path]:
+    if wanted is None:
+        return tasks
+    spans = [_span(flag, part) for part in wanted.split(",")]
+    numbers = {task: found for task in tasks if (found := number(task)) is not None}
+    if chosen := [task for task, found in numbers.items() if any(found in span for span in spans)]:
+        return chosen
+    if not numbers:
+        raise UsageError(f"{flag} needs tasks laid out as KernelBench's are, like level1/19_ReLU.py.")
+    lowest, highest = min(numbers.values()), max(numbers.values())
+    raise UsageError(f"{flag} {wanted} selects no task. These run from {lowest} to {highest}.")
+
+
+def _span(flag: str, text: str) -> range:
+    found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text.replace(" ", ""))
+    if found and (span := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        return span
+    raise UsageError(f"{text!r} is not a number or a rising range. Write it like {flag} 1-3,7.")
