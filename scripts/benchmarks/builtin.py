@@ -70,10 +70,10 @@ def speeds(rows: list[Row]) -> Iterator[str]:
         for baseline in ("eager", "compile"):
             if ratios := [each.speedups[baseline].median for each in measured if baseline in each.speedups]:
                 mean = statistics.geometric_mean(ratios)
-                yield f"{label}: {mean:.2f}x {baseline} (geometric mean of {len(ratios)}, least {min(ratios):.2f}x)"
+                yield f"{label}: {mean:.2f}x {baseline}, the geometric mean of {len(ratios)}"
         if shares := [each.roofline_share for each in measured if each.roofline_share]:
-            reached = sum(share >= 0.85 for share in shares)
-            yield f"{label}: median {statistics.median(shares):.0%} of the roofline, {reached} of {len(shares)} at 85%"
+            reached = f"{sum(share >= 0.85 for share in shares)} of {len(shares)} reach 85%"
+            yield f"{label}: median {statistics.median(shares):.0%} of the roofline, {reached}"
 
 
 def summary(rows: list[Row]) -> Iterator[str]:

@@ -133,6 +133,9 @@ def _with_dels(program: Program, lines: list[str]) -> list[str]:
     for index, line in enumerate(reversed(lines[:-1])):
         dead = [name for name in dict.fromkeys(re.findall(r"\w+", line)) if name in local]
         local.difference_update(dead)
+        if unused := next((name for name in dead if line.startswith(f"{name} = ")), None):
+            line = line.removeprefix(f"{unused} = ")
+            dead.remove(unused)
         result += [f"del {', '.join(dead)}", line] if dead and index else [line]
     return result[::-1]
 

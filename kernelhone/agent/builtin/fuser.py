@@ -90,6 +90,14 @@ class Fuser:
         self.require(f"{value.code} == {value.values[0]}")
         return value.values[0]
 
+    def size(self, lazy: Lazy, dim: int) -> str | None:
+        """As `Lazy.size`, for a tensor that may never reach a kernel's checks."""
+        lazy = self.current(lazy)
+        for buffer in ir.loads(lazy.expr) if lazy.dims[dim] is None else []:
+            for index in (index for index, axis in enumerate(buffer.dims) if axis is None):
+                self.require(f"{buffer.name}.shape[{index}] == 1")
+        return lazy.size(dim)
+
     def launch(self, outputs: list[Output]) -> None:
         made = [output for output in outputs if not output.in_place]
         self.lines.append(f"{', '.join(output.buffer.name for output in made)} = {self._define(outputs)}")
@@ -155,13 +163,13 @@ class Fuser:
         columns = [set(filter(None, column)) for column in zip(*(each.dims for each in lazies), strict=True)]
         if any(len(column) > 1 for column in columns):
             raise Unsupported  # it broadcasts at some sizes only
-        remedies = [(fix, lazy) for fix in (self.computed, self.settled) for lazy in lazies]
+        remedies = [(fix, index) for fix in (self.computed, self.settled) for index in range(len(lazies))]
         while True:
             exprs = [self.current(lazy).expr for lazy in lazies]
             if ir.fits_one_kernel(ir.make("together", *exprs)):
                 return exprs, tuple(min(column, default=None) for column in columns)
-            fix, lazy = remedies.pop()
-            fix(lazy)
+            fix, index = remedies.pop()
+            lazies[index] = fix(lazies[index])
 
     def map(self, function: Callable[..., Operand], *lazies: Lazy) -> Lazy:
         exprs, dims = self.aligned(lazies)
@@ -178,5 +186,5 @@ class Fuser:
 
     def _temporary(self, expr: Expr, index: int) -> Output:
         label = expr.detail if expr.op in ("let", "word") else "part"
-        name = f"{label}_{self.launches + 1}{chr(ord('a') + index)}"
+        name = f"{label}_{self.launches + 1}_{index}"
         return Output(expr, Buffer(name, "float32", tuple(sorted(ir.extent(expr.free)))))

@@ -231,10 +231,9 @@ def loads(*roots: Expr) -> list[Buffer]:
 def rewrite(root: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
     done: dict[Expr, Expr] = {}
     for expr in walk(root):
-        new = replacement(expr)
-        if new and expr.type == "bool":
-            new = truth(new)
-        done[expr] = new or make(expr.op, *(done[arg] for arg in expr.args), detail=expr.detail)
+        rebuilt = make(expr.op, *(done[arg] for arg in expr.args), detail=expr.detail)
+        new = replacement(expr) or replacement(rebuilt) or rebuilt
+        done[expr] = truth(new) if expr.type == "bool" else new
     return done[root]
 
 

@@ -18,19 +18,14 @@ class Launcher:
         self._settings = {code: kernel.named(code) for code in dict.fromkeys(codes) if not code.isdigit()}
         self._sizes: dict[Axis, str] = {}
         self.lines: list[str] = []
-        for buffer in sorted(kernel.inputs, key=lambda buffer: -len(layout.atoms(buffer.dims))):
-            self._measure(buffer)
+        largest_first = sorted(kernel.inputs, key=lambda buffer: -len(layout.atoms(buffer.dims)))
+        unchecked = [buffer for buffer in largest_first if not self._measure(buffer)]
         for window in windows:
             self._pool(window)
         for axis in layout.groups:
             groups = self._setting(layout.groups[axis][0])
             self.lines.append(f"assert {self._sizes[axis]} % {groups} == 0")
-        self.lines += [
-            f"assert {kernel.tensors[buffer]}.shape == {self.shape(buffer)}"
-            for buffer in kernel.inputs
-            if not any(line.endswith(f"= {kernel.tensors[buffer]}.shape") for line in self.lines)
-            or not all(axis and axis.part is not Part.GROUP for axis in buffer.dims)
-        ]
+        self.lines += [f"assert {kernel.tensors[each]}.shape == {self.shape(each)}" for each in unchecked]
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -65,10 +60,11 @@ class Launcher:
             vector = 8 if any(buffer.dtype.endswith("16") for buffer in large) else 4
             options |= {"inner": self.size(layout.dims[-1:]), "vector": vector}
         if layout.summed:
+            is_broken = layout.schedule == "rows" and layout.dims != layout.kept + layout.summed
             fills = bool(kernel.last.outputs)
             options |= {
                 "length": self.size(layout.summed),
-                "columns": layout.schedule == "columns",
+                "layout": f'"{"pieces" if is_broken else layout.schedule}"',
                 "held": max(len(kernel.streams), 1) if fills or len(kernel.passes) > 1 else 0,
                 "passes": len(kernel.passes),
                 "words": len(kernel.words),
@@ -93,8 +89,8 @@ class Launcher:
             return f"({self._sizes[axis.whole]} // {self._setting(axis.args[0])})"
         return self._sizes[axis]
 
-    def _measure(self, buffer: Buffer) -> None:
-        """Read the sizes that no earlier tensor gave."""
+    def _measure(self, buffer: Buffer) -> bool:
+        """Read the sizes that no earlier tensor gave, and say whether those were all of them."""
         new = [
             axis for axis in buffer.dims if axis and axis.part is not Part.GROUP and axis not in self._sizes
         ]
@@ -103,8 +99,9 @@ class Launcher:
             self._sizes[axis] = f"n{len(self._sizes)}"
         if new and len(new) == len(buffer.dims):
             self.lines.append(f"{self.shape(buffer)} = {name}.shape")
-        else:
-            self.lines += [f"{self._sizes[axis]} = {name}.shape[{buffer.dims.index(axis)}]" for axis in new]
+            return True
+        self.lines += [f"{self._sizes[axis]} = {name}.shape[{buffer.dims.index(axis)}]" for axis in new]
+        return False
 
     def _pool(self, window: Axis) -> None:
         size = f"pooled({', '.join([self._sizes[window], *map(self._setting, window.args)])})"

@@ -89,7 +89,7 @@ class Layout:
             index += f" {divide} {product(dim.size for dim in inner)}"
         return index if run[0] == family[0] else f"{index} % {product(dim.size for dim in run)}"
 
-    def offset(self, buffer: Buffer, x: str, r: str, divide: str) -> str:
+    def offset(self, buffer: Buffer, x: str, r: str, divide: str, widen: str) -> str:
         """Source for an element's offset, or nothing if the buffer has a single element."""
         dims = self.dims_of(buffer)
         pooled = [dim for dim in dims if dim.window and dim.window in buffer.dims]
@@ -104,7 +104,7 @@ class Layout:
             place = f"i{window}" if window >= 0 else self.coordinate(run, r if reduced else x, divide)
             inner = dims[dims.index(run[-1]) + 1 :]
             sizes = [f"SOURCE{dim.number}" if dim in pooled else dim.size for dim in inner]
-            terms.append(" * ".join([place, *sizes]))
+            terms.append(" * ".join([widen.format(place) if window >= 0 else place, *sizes]))
         return " + ".join(terms)
 
 

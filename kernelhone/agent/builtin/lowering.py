@@ -40,7 +40,8 @@ class Lowering:
         self.step = 0
 
     def run(self) -> list[str]:
-        for self.step, node in enumerate(self.program.nodes):
+        for step, node in enumerate(self.program.nodes):
+            self.step = step
             if node.operation == "assert":
                 self.fuser.require(self._resolved(node.args[0].code))
                 continue
@@ -48,7 +49,6 @@ class Lowering:
                 self._fuse(node)
             except Unsupported:
                 self._replay(node)
-        self.step = len(self.program.nodes) - 1
         for name in reversed(self.program.output.reads):
             self._compute(name)
         return [*self.fuser.lines, f"return {self._resolved(self.program.output.args[0].code)}"]
@@ -62,6 +62,8 @@ class Lowering:
             raise Unsupported
         if node.operation != "tensor" and results[0].on_host:
             raise Unsupported
+        for storage in self.shared.intersection(self.program.tensors[name].storage for name in node.mutates):
+            self._protect(storage)
         self.fuser.result = dims_of(results[0].shapes)
         lowered = self._with_bias(node) if node.operation in _WITH_BIAS else self._by_rule(node)
         lazies = [lowered] if isinstance(lowered, Lazy) else lowered
@@ -150,7 +152,7 @@ class Lowering:
 
         def size(match: re.Match[str]) -> str:
             name, dim = match[1], int(match[2])
-            if name in self.pending and (known := self.fuser.current(self.pending[name]).size(dim)):
+            if name in self.pending and (known := self.fuser.size(self.pending[name], dim)):
                 return known
             self._compute(name)
             return match[0]
@@ -204,14 +206,16 @@ class Lowering:
         if is_view and self.program.tensors[node.results[0]].storage not in self.shared:
             node = replace(node, function=".reshape()")
         call = self._resolved(node.call())
-        is_used = any(name in self.readers for name in node.results) or not node.mutates
-        self.fuser.lines.append(f"{node.target} = {call}" if node.results and is_used else call)
+        self.fuser.lines.append(f"{node.target} = {call}" if node.results else call)
         if node.operation == "squeeze":
             self.fuser.require(f"{node.target}.ndim == {len(self.program.tensors[node.target].shapes[0])}")
 
     def _protect(self, storage: int) -> None:
         """Compute whatever still depends on memory that is about to change."""
-        names = {name for name, tensor in self.program.tensors.items() if tensor.storage == storage}
+        tensors = self.program.tensors
+        given = {tensors[name].storage for name in self.program.inputs}  # a caller may pass one tensor twice
+        storages = given if storage in given else {storage}
+        names = {name for name, tensor in tensors.items() if tensor.storage in storages}
 
         def depends(*exprs: ir.Expr) -> bool:
             return any(buffer.name in names for buffer in ir.loads(*exprs))

@@ -13,13 +13,14 @@ _BINDING = {"add": 1, "sub": 1, "mul": 2, "div": 2}
 
 class Printer:
     divide: ClassVar[str]
-    forms: ClassVar[dict[str, str]]  # for all but the infix operators
+    widen: ClassVar[str]  # turns a 32-bit coordinate into an offset
+    forms: ClassVar[dict[str, str]]  # any other operation is an infix operator
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 
     def offset(self, buffer: Buffer, x: str = "x", r: str = "r") -> str:
-        return self.kernel.layout.offset(buffer, x, r, self.divide)
+        return self.kernel.layout.offset(buffer, x, r, self.divide, self.widen)
 
     def value(self, expr: Expr) -> str:
         """`expr` by its variable, if it has one."""
@@ -33,7 +34,7 @@ class Printer:
             return self.value(expr.args[0])
         if expr.op == "word":
             return self.word(expr.args[0], expr.detail)
-        if expr.op in _INFIX:
+        if expr.op not in self.forms:
             left, right = (
                 self._operand(arg, _BINDING.get(expr.op, 0) + side) for side, arg in enumerate(expr.args)
             )
@@ -59,7 +60,7 @@ class Printer:
 
 
 class CudaPrinter(Printer):
-    divide = "/"
+    divide, widen = "/", "Index({})"
     types: ClassVar = {
         "float32": "float",
         "float16": "__half",
@@ -74,6 +75,7 @@ class CudaPrinter(Printer):
             op: f"{op}f({{}})"
             for op in ("log", "log1p", "expm1", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos")
         },
+        "div": "divide({}, {})",
         "exp": "__expf({})",
         "abs": "fabsf({})",
         "floor": "floorf({})",
@@ -110,7 +112,7 @@ class CudaPrinter(Printer):
 
 
 class TritonPrinter(Printer):
-    divide = "//"
+    divide, widen = "//", "{}.to(INDEX)"
     forms: ClassVar = {
         **{op: f"tl.{op}({{}})" for op in ("exp", "log", "sqrt", "rsqrt", "erf", "abs", "floor")},
         **{op: f"libdevice.{op}({{}})" for op in ("log1p", "expm1", "tanh", "sin", "cos")},

@@ -32,7 +32,7 @@ def trace(task: Task, sizes: list[Sizes]) -> Graph:
 
 def _trace_once(instance: Instance) -> tuple[str, Program]:
     model, inputs = instance.model(), instance.inputs()
-    with instance.task.blamed("tracing forward"), torch.no_grad():
+    with instance.running("tracing forward"):
         signature = inspect.signature(model.forward)
         bound = inputs(signature.bind)
         bound.apply_defaults()

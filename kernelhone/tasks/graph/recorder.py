@@ -16,6 +16,9 @@ from kernelhone.tasks.graph.symbols import Items, Symbol, literal, plain, symbol
 # Answers that follow from the inputs' ranks and dtypes, or that do not change what is computed.
 _FACTS = {"dim", "ndim", "ndimension", "dtype", "device", "layout", "is_floating_point", "is_complex"}
 _FACTS |= {"is_contiguous", "requires_grad", "is_nested", "is_sparse", "element_size", "_set_grad_enabled"}
+_FACTS |= {"is_cuda", "is_cpu"}
+# These may write running statistics, which the version counter does not show.
+_UPDATING = {"batch_norm", "instance_norm"}
 _SIZES = {"shape", "size", "numel", "nelement", "__len__"}
 
 
@@ -73,6 +76,9 @@ class Recorder(TorchFunctionMode):
         made = list(_tensors(result))
         if operation == "as_strided" or (not made and operation != "setitem"):
             raise NotImplementedError(f"it depends on a tensor's values or layout, through {operation}")
+        if any(tensor.shape != self.tensors[name].shapes[0] for name, (tensor, _) in read.items()):
+            raise NotImplementedError(f"it reshapes a tensor in place, through {operation}")
+        mutates = [name for name, (tensor, version) in read.items() if tensor._version != version]
         results = [self._fresh(operation) for _ in made]
         for tensor, name in zip(made, results, strict=True):
             self._register(tensor, name)
@@ -85,7 +91,7 @@ class Recorder(TorchFunctionMode):
                 reads=list(read),
                 results=results,
                 target=_target(result, iter(results)),
-                mutates=[name for name, (tensor, version) in read.items() if tensor._version != version],
+                mutates=list(read)[1:] if operation in _UPDATING else mutates,
             )
         )
         self.paused = False

@@ -159,9 +159,11 @@ def literal(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
     if isinstance(value, torch.device):
-        return "device" if value.type == "meta" else repr(str(value))
+        return "'cpu'" if value.type == "cpu" else "device"
     if isinstance(value, int | str | types.NoneType | types.EllipsisType | torch.dtype | torch.memory_format):
         return repr(value)
+    if any(value is kind for kind in (bool, int, float)):
+        return str(value.__name__)
     raise NotImplementedError(f"it passes on a {type(value).__name__}")
 
 

@@ -1,8 +1,16 @@
 #ifdef V
-// V neighbouring elements, moved in accesses of up to 16 bytes.
-template <class T> struct alignas(V * sizeof(T) < 16 ? V * sizeof(T) : 16) Pack {
-  T lanes[V];
-  DEVICE T& operator[](int k) { return lanes[k]; }
+template <int BYTES> struct Bits { typedef uint4 type; };
+template <> struct Bits<8> { typedef uint2 type; };
+template <> struct Bits<4> { typedef unsigned type; };
+template <> struct Bits<2> { typedef unsigned short type; };
+template <> struct Bits<1> { typedef unsigned char type; };
+
+// V neighbouring elements, which move in words of up to 16 bytes.
+template <class T> struct Pack {
+  typedef typename Bits<V * sizeof(T)>::type Word;
+  static constexpr int WORDS = V * sizeof(T) / sizeof(Word);
+  Word words[WORDS];
+  DEVICE T& operator[](int k) { return reinterpret_cast<T*>(words)[k]; }
 };
 
 // A DENSE tensor is always aligned with the lanes. The others are when the innermost size is a multiple
@@ -10,26 +18,30 @@ template <class T> struct alignas(V * sizeof(T) < 16 ? V * sizeof(T) : 16) Pack 
 enum Access { DENSE, ADJACENT, REPEATED };
 
 DEVICE bool within(Index i, Index end) { return i >= 0 && i < end; }
+DEVICE bool whole(Index i, Index end) { return EVEN ? i < end : i >= 0 && i + V <= end; }
 
 // Lanes i to i + V - 1, where `at` gives a lane's offset. Those outside [0, end) are zero.
-template <Access ACCESS, class T, class At> DEVICE Pack<T> load(const T* __restrict__ from, Index i, Index end, At at) {
+// EVICT marks data that will not be read again, so that it does not push other rows out of the cache.
+template <Access ACCESS, bool EVICT = false, class T, class At>
+DEVICE Pack<T> load(const T* __restrict__ from, Index i, Index end, At at) {
   Pack<T> pack = {};
-  if (EVEN ? i < end : ACCESS == DENSE && i >= 0 && i + V <= end) {
-    if (ACCESS == REPEATED) {
-      const T value = from[at(i)];
-      EACH(k, V) pack[k] = value;
-    } else {
-      pack = *reinterpret_cast<const Pack<T>*>(from + at(i));
-    }
+  if (ACCESS == REPEATED && whole(i, end) && (EVEN || i % INNER + V <= INNER)) {
+    const T value = from[at(i)];
+    EACH(k, V) pack[k] = value;
+  } else if ((ACCESS == DENSE || (ACCESS == ADJACENT && EVEN)) && whole(i, end)) {
+    const auto* words = reinterpret_cast<const typename Pack<T>::Word*>(from + at(i));
+    EACH(w, Pack<T>::WORDS) pack.words[w] = EVICT ? __ldcs(words + w) : __ldg(words + w);
   } else if (!EVEN) {
     EACH(k, V) if (within(i + k, end)) pack[k] = from[at(i + k)];
   }
   return pack;
 }
 
-template <class T, class At> DEVICE void store(T* __restrict__ to, Pack<T> pack, Index i, Index end, At at) {
-  if (EVEN ? i < end : i >= 0 && i + V <= end) {
-    *reinterpret_cast<Pack<T>*>(to + at(i)) = pack;
+template <bool EVICT = false, class T, class At>
+DEVICE void store(T* __restrict__ to, Pack<T> pack, Index i, Index end, At at) {
+  if (whole(i, end)) {
+    auto* words = reinterpret_cast<typename Pack<T>::Word*>(to + at(i));
+    EACH(w, Pack<T>::WORDS) EVICT ? __stcs(words + w, pack.words[w]) : __stwb(words + w, pack.words[w]);
   } else if (!EVEN) {
     EACH(k, V) if (within(i + k, end)) to[at(i + k)] = pack[k];
   }

@@ -1,0 +1,124 @@
+"""The candidate as a whole: what it accepts, what it declines, and what it leaves to PyTorch."""
+
+import pytest
+import torch
+
+from kernelhone.agent.builtin import NothingToFuse, write
+from kernelhone.harness.tune_table import configurations
+from kernelhone.records.task import Language
+
+BLOCK = """
+    from typing import NamedTuple
+    from types import SimpleNamespace
+
+    batch, length, width, depth = 3, 10, 16, 2
+
+    class Result(NamedTuple):
+        hidden: torch.Tensor
+        extras: dict
+
+    class Model(nn.Module):
+        def __init__(self, config):
+            super().__init__()
+            self.config = config
+            self.layers = nn.ModuleList(nn.Linear(config.width, config.width) for _ in range(config.depth))
+            self.norm, self.drop = nn.LayerNorm(config.width), nn.Dropout(0.1)
+
+        def forward(self, x, *, gain=1.0, mask=None):
+            for layer in self.layers:
+                x = x + self.drop(layer(self.norm(x)))
+            b, t, d = x.shape
+            heads = x.view(b, t, 2, d // 2).transpose(1, 2)
+            scores = heads @ heads.mT * gain / math.sqrt(self.config.width)
+            if self.config.causal:
+                scores = scores.masked_fill(torch.ones(t, t, dtype=bool, device=x.device).triu(1), -math.inf)
+            return Result(x, {"weights": scores.softmax(-1), "mask": mask})
+
+    def get_inputs():
+        return {"x": torch.randn(batch, length, width), "gain": 0.5}
+
+    def get_init_inputs():
+        return [SimpleNamespace(width=width, depth=depth, causal=True)]
+"""
+
+
+@pytest.fixture
+def block(fuse):
+    return fuse(BLOCK, sizes=[{}, {"length": 1, "width": 12}, {"depth": 1}])
+
+
+def test_it_works_at_traced_and_untraced_sizes(block):
+    for sizes in ({"batch": 2, "length": 7, "width": 20}, {"length": 1, "width": 12}, {"depth": 1}):
+        block.launches.clear()
+        block.check(sizes)
+    assert len(block.launches) == 3  # the norm, the residual, the masked softmax
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, arguments: model.train(),
+        lambda model, arguments: setattr(model.config, "causal", False),
+        lambda model, arguments: model.layers.append(torch.nn.Identity()),
+        lambda model, arguments: setattr(model, "norm", torch.nn.GroupNorm(1, 10)),
+        lambda model, arguments: arguments.update(mask=torch.ones(3)),
+        lambda model, arguments: arguments.update(x=arguments["x"].double()),
+        lambda model, arguments: arguments.update(x=arguments["x"][0]),
+    ],
+)
+def test_it_declines_what_it_was_not_written_for(block, change):
+    model, arguments = block.candidate(), block.task.at({}, block.device).inputs().kwargs
+    change(model, arguments)
+    with block.running(), pytest.raises(AssertionError):
+        model(**arguments)
+    assert not block.launches
+
+
+def test_it_declines_another_broadcast(fuse, task):
+    fused = fuse(task("return x * y", x="torch.randn(4, 4)", y="torch.randn(4, 1)"))
+    x, y = fused.task.at({}, fused.device).inputs().args
+    for other in (x, y.T, y[:1]):
+        with fused.running(), pytest.raises(AssertionError):
+            fused.candidate()(x, other)
+
+
+def test_writes_happen_in_order(fuse, task):
+    body = """
+        early = x.tanh()
+        x.mul_(2)
+        y = x.exp()
+        kept = y.clone()
+        row = y[0]
+        y += 1
+        return early + x.tanh(), kept, row
+    """
+    fuse(task(body, x="torch.randn(3, 8)")).check()
+
+
+def test_a_view_follows_a_kernel_on_a_transposed_tensor(fuse, task):
+    fuse(task("return x.T.relu().T.view(-1).cumsum(0)", x="torch.randn(3, 8)")).check()
+
+
+def test_a_residual_is_stored_by_the_norm_that_reads_it(fuse, task):
+    body = "x = x + y\nreturn F.layer_norm(x, (8,)) @ y.T, x"
+    fused = fuse(task(body, x="torch.randn(3, 8)", y="torch.randn(3, 8)"), "cuda")
+    fused.check()
+    assert fused.launches == ["fused_add_layer_norm"]
+    assert {} not in configurations(fused.source) and len(configurations(fused.source)) > 1
+
+
+@pytest.mark.parametrize(
+    "body", ["return self.layer(x)", "return x.T.contiguous().half()", "return x.double() * 2"]
+)
+def test_nothing_to_fuse(fuse, task, body):
+    with pytest.raises(NothingToFuse, match="leaves to PyTorch"):
+        fuse(task(body, "self.layer = nn.Linear(8, 8)", x="torch.randn(3, 8)"))
+
+
+@pytest.mark.parametrize("language", Language)
+def test_the_harness_finds_it_correct(bench_for, task, language):
+    setup = "self.layer = nn.Linear(width, width)"
+    body = "return (self.layer(x).tanh() * x.shape[1] ** -0.5).log_softmax(1)"
+    bench = bench_for(task(body, setup, top="rows = 4096\nwidth = 8", x="torch.rand(rows, width)"))
+    evaluation = bench.evaluate(write(bench.graph(), bench.info, language))
+    assert evaluation.correct and not evaluation.declined, evaluation.reason
