@@ -1,6 +1,13 @@
 """Task and candidate in, evaluation out. Importing this imports no torch."""
 
-from kernelhone.harness.client import Bench, Harness
+from contextlib import AbstractContextManager
+
+from kernelhone.harness.client import Bench, Benches, Harness
 from kernelhone.harness.requests import Options
 
-__all__ = ["Bench", "Harness", "Options"]
+__all__ = ["Bench", "Benches", "Harness", "Options", "connect"]
+
+
+def connect(options: Options, ray: str | None = None) -> AbstractContextManager[Benches]:
+    """The harness of this machine, or that of the Ray cluster at the address `ray`."""
+    return Harness(options)

@@ -1,12 +1,14 @@
 """The harness as the main process sees it."""
 
+import itertools
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from kernelhone.errors import SetupError, TaskError, UsageError
 from kernelhone.harness import gpus, requests
@@ -16,22 +18,40 @@ from kernelhone.harness.requests import Opened, Options, Problem
 from kernelhone.records.evaluation import Evaluation, Tuned
 from kernelhone.records.graph import Graph
 from kernelhone.records.profile import Profile
+from kernelhone.records.task import Sizes
 from kernelhone.tasks.files import find_task
 
+OPENING_SECONDS = 600
+CLOSED = "The task was closed before the harness could answer."
 _MOST_AT_ONCE = 8
+_ANSWERS: dict[type, Any] = {
+    requests.Trace: Graph,
+    requests.Evaluate: Evaluation,
+    requests.Confirm: Evaluation,
+    requests.Inspect: Profile,
+    requests.Tune: Tuned | None,
+}
+
+
+class Referee(Protocol):
+    """Answers requests about one task, here or on a cluster."""
+
+    opened: Opened
+    capacity: int
+
+    def ask(self, request: requests.Request) -> Any: ...
+
+    def close(self) -> None: ...
 
 
 class Bench:
     """One task with its referee. Every method may be called from any thread."""
 
-    def __init__(self, referee: Child, request: requests.Open) -> None:
-        self._referee, self._options = referee, request.options
-        self._sending = threading.Lock()
-        self.capacity = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
+    def __init__(self, referee: Referee, options: Options) -> None:
+        self._referee, self._options = referee, options
+        self.capacity = referee.capacity  # how many evaluations are worth running at once
         self._slots = threading.Semaphore(self.capacity)
-        with self._connected():
-            referee.channel.send(request)
-            opened: Opened = _answer(referee.channel, Opened)
+        opened = referee.opened
         self.info, self.machine, self.unconfined = opened.info, opened.machine, opened.unconfined
 
     def require_confinement(self) -> None:
@@ -43,60 +63,58 @@ class Bench:
             raise TaskError(f"No verdict on {self.info.name} would mean anything: {self.info.unusable}.")
 
     def graph(self) -> Graph:
-        graph: Graph = self._ask(requests.Trace(), Graph)
-        return graph
+        return self._ask(requests.Trace())
 
     def evaluate(self, source: str) -> Evaluation:
         """Compile, check and, on a GPU, time a candidate. It raises only for our faults and the task's."""
-        evaluation: Evaluation = self._ask(requests.Evaluate(source), Evaluation)
-        return evaluation
+        return self._ask(requests.Evaluate(source))
 
     def confirm(self, source: str, evaluation: Evaluation) -> Evaluation:
         """On a GPU, put a correct candidate through the sanitizer and measure it in a fresh worker."""
         if evaluation.correct and self.machine.has_gpu:
-            evaluation = self._ask(requests.Confirm(source, evaluation), Evaluation)
+            return self._ask(requests.Confirm(source, evaluation))
         return evaluation
 
     def profile(self, source: str, evaluation: Evaluation) -> Profile:
-        profile: Profile = self._ask(requests.Inspect(source, evaluation), Profile)
-        return profile
+        return self._ask(requests.Inspect(source, evaluation))
 
     def tune(self, source: str) -> Tuned | None:
         """None with no GPU, no `TUNE` table or no gain."""
-        return self._ask(requests.Tune(source), Tuned | None) if self.machine.has_gpu else None
+        return self._ask(requests.Tune(source)) if self.machine.has_gpu else None
 
-    def _ask(self, request: requests.Request, kind: Any) -> Any:
-        """Each request has a channel of its own, so that they can overlap."""
-        with self._slots, self._connected():
-            near, far = socket.socketpair()
-            with closing(Channel(near)) as channel:
-                with far, self._sending:
-                    self._referee.channel.send_descriptor(far.fileno())
-                channel.send(request)
-                return _answer(channel, kind)
+    def close(self) -> None:
+        """Calls that are in flight, and later ones, raise `SetupError`."""
+        self._referee.close()
 
-    @contextmanager
-    def _connected(self) -> Iterator[None]:
-        try:
-            yield
-        except Closed as error:
-            with self._sending:
-                status = self._referee.wait(2)
-            raise SetupError(
-                f"The process that runs the task's reference {ending(status)}. "
-                "If it ran out of memory, lower the task's sizes with --set."
-            ) from error
+    def _ask(self, request: requests.Request) -> Any:
+        with self._slots:
+            return self._referee.ask(request)
+
+
+class Benches(Protocol):
+    """What `connect` gives: a `Harness`, or a cluster of them."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks are worth having open at once."""
+
+    def open(
+        self, task: str, sizes: Mapping[str, int] = {}, vary: Mapping[str, list[int]] = {}
+    ) -> AbstractContextManager[Bench]:
+        """Load, resize and audit a task, which is a path or a built-in name."""
 
 
 class Harness:
-    """Starts warming up at once, so make it before any slow import."""
+    """This machine. It starts warming up at once, so make it before any slow import."""
 
     def __init__(self, options: Options = Options()) -> None:  # noqa: B008
-        if options.gpu:
-            gpus.named(options.gpu)
-        if not options.timeout > 0:
-            raise UsageError("--timeout must be more than 0 seconds.")
+        require_sense(options)
         self.options = options
+        cores = len(os.sched_getaffinity(0))
+        self._at_once, self._cores = min(cores, _MOST_AT_ONCE), threading.Semaphore(cores)
+        self._gpus = 0
+        self._turns: set[int] = set()
+        self._taking_turns = threading.Lock()
         self._template = Template()
 
     def __enter__(self) -> Self:
@@ -105,16 +123,104 @@ class Harness:
     def __exit__(self, *error: object) -> None:
         self._template.close()
 
+    @property
+    def capacity(self) -> int:
+        """Two tasks for each GPU, so one compiles while the other is timed. The first to open counts them."""
+        return max(self._at_once, 2 * self._gpus)
+
     @contextmanager
     def open(
         self, task: str, sizes: Mapping[str, int] = {}, vary: Mapping[str, list[int]] = {}
     ) -> Iterator[Bench]:
-        """Load, resize and audit a task, which is a path or a built-in name."""
-        request = requests.Open(
-            str(find_task(task)), dict(sizes), dict(vary), self.options, _environment(), str(Path.cwd())
-        )
-        with closing(self._template.spawn(Spawn("referee"))) as referee:
-            yield Bench(referee, request)
+        with self.referee(find_task(task), dict(sizes), dict(vary), Path.cwd()) as referee:
+            yield Bench(referee, self.options)
+
+    @contextmanager
+    def referee(
+        self, path: Path, sizes: Sizes, vary: dict[str, list[int]], folder: Path
+    ) -> Iterator[Referee]:
+        """Start a referee that works in `folder`, on the GPU whose turn it is."""
+        with self._turn() as turn:
+            process = self._template.spawn(Spawn("referee"))
+            with closing(_Process(process, self._at_once, self._cores)) as referee:
+                referee.open(
+                    requests.Open(str(path), sizes, vary, self.options, _environment(), str(folder), turn)
+                )
+                self._gpus = referee.opened.gpus
+                yield referee
+
+    @contextmanager
+    def _turn(self) -> Iterator[int]:
+        with self._taking_turns:
+            turn = next(number for number in itertools.count() if number not in self._turns)
+            self._turns.add(turn)
+        try:
+            yield turn
+        finally:
+            self._turns.remove(turn)
+
+
+class _Process:
+    """A referee on this machine."""
+
+    opened: Opened
+
+    def __init__(self, child: Child, capacity: int, cores: threading.Semaphore) -> None:
+        self._child, self.capacity, self._cores = child, capacity, cores
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def open(self, request: requests.Open) -> None:
+        deadline = time.monotonic() + OPENING_SECONDS
+
+        def waiting() -> None:
+            if time.monotonic() > deadline:
+                raise TaskError(
+                    f"{request.path} was given up after {OPENING_SECONDS} s of loading and running its own "
+                    "code. Look for an endless loop or a wait in it, or lower its sizes with --set."
+                )
+
+        channel = Channel(self._child.channel.link)
+        channel.poll_with(waiting)
+        with self._connected():
+            channel.send(request)
+            self.opened = _answer(channel, Opened)
+
+    def ask(self, request: requests.Request) -> Any:
+        """Each request has a channel of its own, so that they can overlap."""
+        with self._cores, self._connected():
+            near, far = socket.socketpair()
+            with closing(Channel(near)) as channel:
+                with far, self._lock:
+                    self._child.channel.send_descriptor(far.fileno())
+                channel.send(request)
+                return _answer(channel, _ANSWERS[type(request)])
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._child.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Closed as error:
+            with self._lock:
+                if self._closed:
+                    raise SetupError(CLOSED) from error
+                status = self._child.wait(2)
+            raise SetupError(
+                f"The process that runs the task's reference {ending(status)}. "
+                "If it ran out of memory, lower the task's sizes with --set."
+            ) from error
+
+
+def require_sense(options: Options) -> None:
+    if options.gpu:
+        gpus.named(options.gpu)
+    if not options.timeout > 0:
+        raise UsageError("--timeout must be more than 0 seconds.")
 
 
 def _environment() -> dict[str, str]:
