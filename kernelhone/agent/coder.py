@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from kernelhone.agent import replies
 from kernelhone.prompts import Prompts
 from kernelhone.records.exchange import Assignment, Ending, PastAttempt, Prompt, Reply, Role, Template
 
+_MOST_BLOCKS = 200  # a model that sends more is stuck in a loop
 _MODEL_NEW = re.compile(r"^(?:class ModelNew\b|ModelNew *=)", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import|from) \w", re.MULTILINE)
 _REASONS = {
@@ -42,7 +44,7 @@ def extract(reply: Reply) -> str | NoCandidate:
     """The last whole file in the reply. One with a syntax error counts: the harness will say where it is."""
     text = replies.answer(reply.text)
     whole = reply.ending is Ending.COMPLETE
-    codes = [block.code for block in replies.blocks(text) if block.closed or whole]
+    codes = [block.code for block in islice(replies.blocks(text), _MOST_BLOCKS) if block.closed or whole]
     if whole and not any(map(_MODEL_NEW.search, codes)):
         codes = [replies.unfenced(text)]
     found = [index for index, code in enumerate(codes) if _MODEL_NEW.search(code)]

@@ -10,7 +10,9 @@ from kernelhone.records.exchange import Advice, Assignment, Ending, PastAttempt,
 
 _LONGEST = 1200
 # Fields are read one by one, which survives prose around the object, stray commas and a missing end.
-_FIELD = re.compile(r'"(finding|remedy)"\s*:\s*"((?:\\.|[^"]|"(?!\s*,?\s*(?:"\w+"\s*:|}|\Z)))*+)', re.DOTALL)
+_FIELD = re.compile(
+    r'"(finding|remedy)"\s*:\s*"((?:\\.|[^"]|"(?!\s*+,?\s*+(?:"\w+"\s*:|}|\Z)))*+)', re.DOTALL
+)
 
 
 def prompt(prompts: Prompts, assignment: Assignment, attempt: PastAttempt) -> Prompt:

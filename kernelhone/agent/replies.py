@@ -71,10 +71,11 @@ def _block(lines: list[str], start: int, fence: str, language: str) -> tuple[Blo
     ends = (end for end in range(start, len(lines)) if lines[end].rstrip().endswith(fence))
     readings = [
         (Block(_code([*lines[start:end], lines[end].rstrip().rstrip(fence)]), closed=True), end + 1)
-        for end in islice(ends, _MOST_INNER_FENCES if language in _PYTHON else 1)
+        for end in islice(ends, _MOST_INNER_FENCES)
     ]
-    readings.append((Block(_code(lines[start:]), closed=False), len(lines)))
-    return next((reading for reading in readings if parse(reading[0].code)), readings[0])
+    if len(readings) < 2:
+        readings.append((Block(_code(lines[start:]), closed=False), len(lines)))
+    return next((each for each in readings if language not in _PYTHON or parse(each[0].code)), readings[0])
 
 
 def _code(lines: list[str]) -> str:

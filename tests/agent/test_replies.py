@@ -76,6 +76,10 @@ def test_truncation_after_the_file_is_harmless():
     assert coder.extract(reply(f"{block(CODE)}This works bec", Ending.TRUNCATED)) == CODE
 
 
+def test_model_stuck_repeating_a_fence():
+    assert coder.extract(reply(block(CODE) + "```\n" * 100_000, Ending.TRUNCATED)) == CODE
+
+
 PIECES = [
     "```",
     "```python",
