@@ -12,8 +12,8 @@ from kernelhone.agent.events import Advised, Emit, Examined, Working
 from kernelhone.agent.examiner import Examiner
 from kernelhone.agent.providers import CallFailed, Model
 from kernelhone.agent.strategies import Step
-from kernelhone.harness.profile.digest import digest
 from kernelhone.prompts import Prompts
+from kernelhone.records.digest import digest
 from kernelhone.records.evaluation import Evaluation, Verdict
 from kernelhone.records.exchange import Assignment, Ending, Lesson, Memory, PastAttempt, Prompt, Reply
 from kernelhone.records.run import Attempt, Author, Exchange

@@ -69,7 +69,7 @@ def attempt_view(
 ) -> Iterator[RenderableType]:
     from rich.syntax import Syntax
 
-    from kernelhone.harness.profile.digest import digest
+    from kernelhone.records.digest import digest
 
     yield Text.assemble((f"#{attempt.id}", "bold"), " of ", describe.heading(run))
     yield Padding(facts(_attempt_facts(attempt)), (0, 0, 0, 2), expand=False)

@@ -8,6 +8,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 
 import cloudpickle
@@ -20,6 +21,7 @@ from kernelhone.tasks import sizes as constants
 from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.files import read_source
 from kernelhone.tasks.modules import DTYPES, construct, set_seed
+from kernelhone.tasks.training import differentiable
 
 _REQUIRED = ("Model", "get_inputs")
 
@@ -32,9 +34,10 @@ class Task:
         path: Path,
         precision: Precision = Precision.DEFAULT,
         placing: Callable[[str], AbstractContextManager[object]] = nullcontext,
+        backward: bool = False,
     ) -> None:
         """`placing(device)` is entered around the task's code, to give "cuda" a meaning on that device."""
-        self.placing = placing
+        self.placing, self.backward = placing, backward
         self.path = path
         self.precision = precision
         self.source = read_source(path)
@@ -131,7 +134,19 @@ class Instance:
         return self._generate("get_init_inputs", seed)
 
     def inputs(self, seed: int = 0) -> Call:
-        return self._generate("get_inputs", seed)
+        if not self.task.backward:
+            return self._generate("get_inputs", seed)
+        outputs, call = self._outputs, self._generate("get_inputs", seed)
+        return call._replace(upstream=[torch.randn_like(each, device=self.device) for each in outputs])
+
+    @cached_property
+    def _outputs(self) -> list[torch.Tensor]:
+        model, call = self.model(), self._generate("get_inputs", 0)
+        with self.running("Model.forward"), torch.device(self.device):
+            return [
+                torch.empty(each.shape, dtype=each.dtype, device="meta")
+                for each in differentiable(call(model))
+            ]
 
     def _generate(self, generator: str, seed: int) -> Call:
         function = getattr(self.module, generator, list)

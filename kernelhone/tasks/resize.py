@@ -10,6 +10,7 @@ from kernelhone.records.task import Sizes
 from kernelhone.tasks.cost import Meter, Operation, size_in_bytes
 from kernelhone.tasks.load import Task
 from kernelhone.tasks.modules import describe, leaves, weights
+from kernelhone.tasks.training import step
 
 # Budgets, as loads: see `Footprint.load`.
 SMALL = 1 << 15
@@ -163,7 +164,7 @@ class Resizer:
         instance = self.task.at(sizes, device)
         model, call = instance.model(), instance.inputs()
         with instance.running("Model.forward"), torch.device(device), Meter() as meter:
-            result = call(model)
+            result = step(call, model)
         outputs = [leaf for _, leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
         if sizes != self.declared and not all(output.numel() for output in outputs):
             raise TaskError("the output is empty at these sizes")
