@@ -27,7 +27,7 @@ class Status(StrEnum):
 
 
 class Attempt(Struct, kw_only=True):
-    """One candidate. Runs and attempts are numbered from one sequence, so an id names either."""
+    """One candidate. Batches, runs and attempts are numbered from one sequence, so an id names any."""
 
     id: int = 0
     run_id: int = 0
@@ -90,6 +90,8 @@ class Run(Struct, kw_only=True):
     id: int = 0
     task: str
     task_version: str
+    batch_id: int | None = None
+    entry_id: int | None = None  # its task's place in that batch
     key: str  # a hash of all that must stay the same for the run to be resumed
     language: Language
     precision: Precision

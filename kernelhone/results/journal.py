@@ -1,8 +1,6 @@
 """Writes one run, committing each thing as it happens."""
 
 import hashlib
-import os
-import platform
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -14,10 +12,12 @@ from sqlalchemy import Connection, Table, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kernelhone.errors import UsageError
+from kernelhone.records.batch import compile_speedup
 from kernelhone.records.run import Attempt, Author, Best, Exchange, Run, Status
 from kernelhone.records.task import TaskInfo
 from kernelhone.results import queries, schema
 from kernelhone.results.database import Database
+from kernelhone.results.owners import owner
 
 
 class Journal:
@@ -32,9 +32,9 @@ class Journal:
     @classmethod
     def start(cls, database: Database, run: Run, task: TaskInfo, operations: Mapping[str, int]) -> "Journal":
         with database.transaction(write=True) as connection:
-            row = _row(schema.tasks, asdict(task) | {"operations": dict(operations)})
+            row = row_for(schema.tasks, asdict(task) | {"operations": dict(operations)})
             connection.execute(insert(schema.tasks).on_conflict_do_nothing(), row)
-            run.id, run.started = _next_id(connection), time.time()
+            run.id, run.started = next_id(connection), time.time()
             connection.execute(insert(schema.runs), _run_row(run))
         return cls(database, run, [])
 
@@ -49,7 +49,7 @@ class Journal:
             if run.status is Status.RUNNING:
                 raise UsageError(f"Run {run.id} is still going in another process. Stop it before resuming.")
             run.status, run.reason, run.settings = Status.RUNNING, "", wanted.settings
-            _update(connection, schema.runs, _run_row(run))
+            update(connection, schema.runs, _run_row(run))
             return cls(database, run, queries.attempts_of(connection, run.id))
 
     def __getitem__(self, attempt: int) -> Attempt:
@@ -74,15 +74,16 @@ class Journal:
         """Store a new or changed attempt, together with the exchange that wrote or judged it."""
         with self._writing() as connection:
             if attempt.id:
-                _update(connection, schema.attempts, _attempt_row(attempt))
+                update(connection, schema.attempts, _attempt_row(attempt))
             else:
-                attempt.id, attempt.run_id, attempt.created = _next_id(connection), self.run.id, time.time()
+                attempt.id, attempt.run_id, attempt.created = next_id(connection), self.run.id, time.time()
                 connection.execute(insert(schema.attempts), _attempt_row(attempt))
                 self._attempts[attempt.id] = attempt
             if exchange:
                 self._insert(connection, exchange, attempt.id)
             if best and attempt.evaluation:
                 self.run.best = Best(attempt.id, attempt.author, attempt.evaluation)
+                update(connection, schema.attempts, {"id": attempt.id, "led": True})
         return attempt
 
     def save_failure(self, exchange: Exchange) -> None:
@@ -103,7 +104,7 @@ class Journal:
         with self._lock, self.database.transaction(write=True) as connection:
             yield connection
             self.run.attempts = len(self._attempts)
-            _update(connection, schema.runs, _run_row(self.run))
+            update(connection, schema.runs, _run_row(self.run))
 
     def _insert(self, connection: Connection, exchange: Exchange, attempt: int | None) -> None:
         prompt = exchange.prompt
@@ -112,22 +113,22 @@ class Journal:
         values = asdict(exchange) | asdict(exchange.usage)
         values |= {"role": prompt.role, "prompt": prompt.user, "system_hash": system["hash"]}
         values |= {"run_id": self.run.id, "attempt_id": attempt}
-        connection.execute(insert(schema.exchanges), _row(schema.exchanges, values))
+        connection.execute(insert(schema.exchanges), row_for(schema.exchanges, values))
         self.run.usage += exchange.usage
         if exchange.ending and exchange.model not in self.run.served:
             self.run.served.append(exchange.model)
 
 
-def _next_id(connection: Connection) -> int:
-    tables = (schema.runs, schema.attempts)
+def next_id(connection: Connection) -> int:
+    tables = (schema.batches, schema.runs, schema.attempts)
     return 1 + max(connection.scalar(select(func.max(table.c.id))) or 0 for table in tables)
 
 
-def _update(connection: Connection, table: Table, row: dict[str, Any]) -> None:
+def update(connection: Connection, table: Table, row: dict[str, Any]) -> None:
     connection.execute(table.update().where(table.c.id == row.pop("id")), row)
 
 
-def _row(table: Table, values: dict[str, Any]) -> dict[str, Any]:
+def row_for(table: Table, values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in table.c}
 
 
@@ -137,16 +138,17 @@ def _run_row(run: Run) -> dict[str, Any]:
         "device": run.machine.device,
         "target": run.machine.target.name,
         "best_id": run.best.attempt if run.best else None,
-        "host": platform.node(),
-        "pid": os.getpid(),
     }
-    return _row(schema.runs, asdict(run) | asdict(run.usage) | derived)
+    return row_for(schema.runs, asdict(run) | asdict(run.usage) | derived | owner())
 
 
 def _attempt_row(attempt: Attempt) -> dict[str, Any]:
+    evaluation = attempt.evaluation
     return asdict(attempt) | {
         "parent_id": next(iter(attempt.parents), None),
         "verdict": attempt.verdict,
-        "speedup": attempt.evaluation.speedup if attempt.evaluation else None,
+        "speedup": evaluation and evaluation.speedup,
+        "compile_speedup": evaluation and compile_speedup(evaluation),
+        "kernelbench": evaluation and evaluation.kernelbench,
         "score": attempt.score,
     }

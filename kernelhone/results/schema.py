@@ -12,7 +12,7 @@ from sqlalchemy.types import TypeDecorator
 from kernelhone.records.evaluation import Evaluation
 from kernelhone.records.exchange import Advice
 from kernelhone.records.profile import Profile
-from kernelhone.records.task import Machine
+from kernelhone.records.task import Machine, Roofline
 
 VERSION = "1"
 
@@ -55,8 +55,47 @@ tasks = Table(
     Column("path", Text, nullable=False),
     Column("sizes", Json(dict[str, int]), nullable=False),
     Column("operations", Json(dict[str, int]), nullable=False),
+    Column("roofline", Json(Roofline)),
     Column("source", Text, nullable=False),
     Column("imported", Json(dict[str, str]), nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("language", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("samples", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("started", Float, nullable=False),
+    Column("updated", Float, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("settings", Json(dict[str, Any]), nullable=False),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("batch_id", ForeignKey("batches.id"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("level", Integer),
+    Column("category", Text),
+    Column("state", Text, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("sizes", Json(dict[str, int]), nullable=False),
+    Column("files", Json(dict[str, str]), nullable=False),
+    Column("reason", Text, nullable=False),
+    Index("entries_by_batch", "batch_id"),
+    sqlite_autoincrement=True,  # an entry's id is part of its runs' keys, so it is never used twice
 )
 
 runs = Table(
@@ -65,6 +104,8 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     Column("task", Text, nullable=False),
     Column("task_version", ForeignKey("tasks.version"), nullable=False),
+    Column("batch_id", ForeignKey("batches.id")),
+    Column("entry_id", ForeignKey("entries.id")),
     Column("key", Text, nullable=False),
     Column("language", Text, nullable=False),
     Column("precision", Text, nullable=False),
@@ -91,6 +132,8 @@ runs = Table(
     Index("runs_by_task", "task"),
     Index("runs_by_version", "task_version"),
     Index("runs_by_key", "key"),
+    Index("runs_by_batch", "batch_id"),
+    Index("runs_by_entry", "entry_id"),
 )
 
 attempts = Table(
@@ -107,6 +150,9 @@ attempts = Table(
     Column("duplicate_of", ForeignKey("attempts.id")),
     Column("verdict", Text),
     Column("speedup", Float),
+    Column("compile_speedup", Float),
+    Column("kernelbench", Boolean),
+    Column("led", Boolean),  # whether it was ever its run's best
     Column("score", Float, nullable=False),
     Column("created", Float, nullable=False),
     Column("judged_in", Integer),
@@ -115,7 +161,9 @@ attempts = Table(
     Column("evaluation", Json(Evaluation)),
     Column("profile", Json(Profile)),
     Column("source", Text, nullable=False),
-    Index("attempts_by_run", "run_id"),
+    Index("attempts_by_run", "run_id", "round"),
+    Index("attempts_by_lead", "run_id", "led", "round", "speedup"),
+    Index("attempts_by_kernelbench", "run_id", "kernelbench"),
     Index("attempts_by_author", "author"),
 )
 

@@ -25,13 +25,41 @@ def upgrade() -> None:
     op.create_table(
         "tasks",
         Column("version", Text, primary_key=True),
-        *_required(Text, "name path sizes operations source imported"),
+        *_required(Text, "name path sizes operations"),
+        Column("roofline", Text),
+        *_required(Text, "source imported"),
+    )
+    op.create_table(
+        "batches",
+        Column("id", Integer, primary_key=True),
+        *_required(Text, "name key language model"),
+        *_required(Integer, "samples"),
+        *_required(Text, "status"),
+        *_required(Float, "seconds started updated"),
+        *_required(Text, "host"),
+        *_required(Integer, "pid"),
+        *_required(Text, "reason settings"),
+    )
+    op.create_table(
+        "entries",
+        Column("id", Integer, primary_key=True),
+        Column("batch_id", Integer, ForeignKey("batches.id"), nullable=False),
+        *_required(Integer, "position"),
+        *_required(Text, "task"),
+        Column("level", Integer),
+        Column("category", Text),
+        *_required(Text, "state"),
+        *_required(Float, "seconds"),
+        *_required(Text, "path sizes files reason"),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "runs",
         Column("id", Integer, primary_key=True),
         *_required(Text, "task"),
         Column("task_version", Text, ForeignKey("tasks.version"), nullable=False),
+        Column("batch_id", Integer, ForeignKey("batches.id")),
+        Column("entry_id", Integer, ForeignKey("entries.id")),
         *_required(Text, "key language precision device target model strategy"),
         *_required(Integer, "sample seed"),
         *_required(Text, "status"),
@@ -58,6 +86,8 @@ def upgrade() -> None:
         Column("duplicate_of", Integer, ForeignKey("attempts.id")),
         Column("verdict", Text),
         Column("speedup", Float),
+        Column("compile_speedup", Float),
+        *(Column(name, Boolean) for name in ("kernelbench", "led")),
         *_required(Float, "score created"),
         Column("judged_in", Integer),
         *(Column(name, Text) for name in ("followed", "advice", "evaluation", "profile")),
@@ -81,6 +111,11 @@ def upgrade() -> None:
     op.create_index("runs_by_task", "runs", ["task"])
     op.create_index("runs_by_version", "runs", ["task_version"])
     op.create_index("runs_by_key", "runs", ["key"])
-    op.create_index("attempts_by_run", "attempts", ["run_id"])
+    op.create_index("runs_by_batch", "runs", ["batch_id"])
+    op.create_index("runs_by_entry", "runs", ["entry_id"])
+    op.create_index("entries_by_batch", "entries", ["batch_id"])
+    op.create_index("attempts_by_run", "attempts", ["run_id", "round"])
+    op.create_index("attempts_by_lead", "attempts", ["run_id", "led", "round", "speedup"])
+    op.create_index("attempts_by_kernelbench", "attempts", ["run_id", "kernelbench"])
     op.create_index("attempts_by_author", "attempts", ["author"])
     op.create_index("exchanges_by_run", "exchanges", ["run_id"])

@@ -1,0 +1,105 @@
+"""Reads batches back, and sums them up. No query here reads a kernel or an evaluation."""
+
+from collections import defaultdict
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, Row, case, func, select, true
+
+from kernelhone.records.batch import Batch, Entry, Lead, Outcome, Sample, State, Summary
+from kernelhone.records.exchange import Usage
+from kernelhone.results import schema
+from kernelhone.results.figures import summarize
+from kernelhone.results.owners import status_of
+from kernelhone.results.schema import attempts, entries, runs
+
+_USAGE = [runs.c[name] for name in Usage.__struct_fields__]
+
+
+def batches(connection: Connection, *, limit: int | None = None, **equal: object) -> list[Batch]:
+    """The batches whose columns have these values, newest first."""
+    table = schema.batches
+    query = select(table).where(*(table.c[name] == value for name, value in equal.items()))
+    rows = connection.execute(query.order_by(table.c.id.desc()).limit(limit)).all()
+    return [_batch(connection, row) for row in rows]
+
+
+def summary(connection: Connection, batch: int) -> Summary | None:
+    """None if no batch has this id. It can be asked for while the batch runs."""
+    if not (found := batches(connection, id=batch)):
+        return None
+    samples = _samples(connection, batch)
+    outcomes = [Outcome(entry, samples[entry.id]) for entry in entries_of(connection, batch)]
+    last = select(func.max(attempts.c.round)).where(attempts.c.run_id == runs.c.id).scalar_subquery()
+    rounds = connection.scalar(select(func.max(last)).where(runs.c.batch_id == batch))
+    return summarize(outcomes, found[0].samples, found[0], rounds or 0)
+
+
+def entries_of(connection: Connection, batch: int) -> list[Entry]:
+    query = select(entries).where(entries.c.batch_id == batch).order_by(entries.c.position)
+    return [msgspec.convert(row, Entry, from_attributes=True) for row in connection.execute(query)]
+
+
+def _batch(connection: Connection, row: Row) -> Batch:
+    listed = select(func.count(), func.count().filter(entries.c.state == State.WAITING))
+    tasks, waiting = connection.execute(listed.where(entries.c.batch_id == row.id)).one()
+    played = select(
+        func.max(runs.c.device).label("device"),
+        func.count(runs.c.entry_id.distinct()).filter(runs.c.best_id.is_not(None)).label("correct"),
+        *(func.sum(runs.c[name]).label(name) for name in ("input_tokens", "cached_tokens", "output_tokens")),
+        case((func.count(runs.c.cost_usd) == func.count(), func.total(runs.c.cost_usd))).label("cost_usd"),
+        func.max(runs.c.estimated).label("estimated"),
+    )
+    totals = connection.execute(played.where(runs.c.batch_id == row.id)).one()
+    return replace(
+        msgspec.convert(row, Batch, from_attributes=True),
+        status=status_of(row._mapping),
+        device=totals.device,
+        tasks=tasks,
+        waiting=waiting,
+        correct=totals.correct,
+        usage=msgspec.convert(totals, Usage, from_attributes=True) if totals.device else Usage(),
+    )
+
+
+def _samples(connection: Connection, batch: int) -> dict[int, list[Sample]]:
+    """By entry."""
+    leads, others = _leads(connection, batch), attempts.alias()
+    loose = select(func.max(others.c.kernelbench)).where(others.c.run_id == runs.c.id).scalar_subquery()
+    scores = (attempts.c.speedup, attempts.c.compile_speedup, attempts.c.score)
+    query = (
+        select(runs.c.entry_id, runs.c.id, runs.c.best_id, *scores, loose, *_USAGE)
+        .outerjoin(attempts, attempts.c.id == runs.c.best_id)
+        .where(runs.c.batch_id == batch)
+        .order_by(runs.c.id)
+    )
+    found = defaultdict(list)
+    for entry, run, best, speedup, against_compile, score, kernelbench, *usage in connection.execute(query):
+        found[entry].append(
+            Sample(
+                run=run,
+                attempt=best,
+                correct=best is not None,
+                speedup=speedup,
+                compile_speedup=against_compile,
+                estimate=None if speedup else score or None,
+                kernelbench=kernelbench,
+                leads=leads[run],
+                usage=Usage(**dict(zip(Usage.__struct_fields__, usage, strict=True))),
+            )
+        )
+    return found
+
+
+def _leads(connection: Connection, batch: int) -> dict[int, list[Lead]]:
+    """By run, each in the order that they took the lead."""
+    query = (
+        select(runs.c.id, attempts.c.round, attempts.c.speedup)
+        .join(attempts, attempts.c.run_id == runs.c.id)
+        .where(runs.c.batch_id == batch, attempts.c.led == true())
+        .order_by(runs.c.id, attempts.c.round, attempts.c.speedup)
+    )
+    found = defaultdict(list)
+    for run, round, speedup in connection.execute(query):
+        found[run].append(Lead(round, speedup))
+    return found
