@@ -1,6 +1,7 @@
 """Reads batches back, and sums them up. No query here reads a kernel or an evaluation."""
 
 from collections import defaultdict
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from kernelhone.results import schema
 from kernelhone.results.figures import summarize
 from kernelhone.results.owners import status_of
 from kernelhone.results.schema import attempts, entries, runs
+
+Record = TypeVar("Record")
 
 _USAGE = [runs.c[name] for name in Usage.__struct_fields__]
 
@@ -37,7 +40,11 @@ def summary(connection: Connection, batch: int) -> Summary | None:
 
 def entries_of(connection: Connection, batch: int) -> list[Entry]:
     query = select(entries).where(entries.c.batch_id == batch).order_by(entries.c.position)
-    return [msgspec.convert(row, Entry, from_attributes=True) for row in connection.execute(query)]
+    return [_record(Entry, row) for row in connection.execute(query)]
+
+
+def _record(kind: type[Record], row: Row) -> Record:
+    return msgspec.convert(row._mapping, kind, from_attributes=True)
 
 
 def _batch(connection: Connection, row: Row) -> Batch:
@@ -52,13 +59,13 @@ def _batch(connection: Connection, row: Row) -> Batch:
     )
     totals = connection.execute(played.where(runs.c.batch_id == row.id)).one()
     return replace(
-        msgspec.convert(row, Batch, from_attributes=True),
+        _record(Batch, row),
         status=status_of(row._mapping),
         device=totals.device,
         tasks=tasks,
         waiting=waiting,
         correct=totals.correct,
-        usage=msgspec.convert(totals, Usage, from_attributes=True) if totals.device else Usage(),
+        usage=_record(Usage, totals) if totals.device else Usage(),
     )
 
 
