@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kernelhone.cli import browse, doctor, evaluate, optimize, profile
+from kernelhone.cli import browse, doctor, evaluate, optimize, profile, tasks
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -20,6 +20,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(profile.profile)
 app.command()(browse.runs)
 app.command()(browse.show)
+app.command()(tasks.tasks)
 app.command()(doctor.doctor)
 
 
