@@ -24,8 +24,8 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Show what limits a correct kernel: the digest that the judge reads."""
-    from kernelhone.harness.profile.digest import digest
     from kernelhone.harness.verdicts import verdicts
+    from kernelhone.records.digest import digest
 
     source = read_source(Path(candidate))
     with opened(task, settings) as bench, err.status("checking and profiling"):

@@ -19,6 +19,8 @@ from msgspec.structs import replace
 from kernelhone.harness import gpus
 from kernelhone.records.task import Gpu
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
 
 class Shared(NamedTuple):
     """Bytes that the referee owns, and what a worker needs to map them."""

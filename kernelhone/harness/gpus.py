@@ -3,6 +3,8 @@
 from kernelhone.errors import UsageError
 from kernelhone.records.task import Gpu
 
+LAUNCH_MS = 0.004  # about what one launch costs, however little it does
+
 # capability, multiprocessors, GiB, L2 MiB, shared KiB, GB/s, then dense TFLOP/s in fp32, TF32 and half
 _FACTS = {
     "A100": ((8, 0), 108, 80, 40, 163, 2039, 19.5, 156, 312),

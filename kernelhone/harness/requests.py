@@ -23,12 +23,14 @@ class Open(Struct, frozen=True):
     options: Options
     environment: dict[str, str]  # the task is the user's own code, and runs as it would for them
     folder: str
+    turn: int = 0  # chooses among the visible GPUs
 
 
 class Opened(Struct, frozen=True):
     info: TaskInfo
     machine: Machine
     unconfined: str | None  # why candidates cannot be confined here, and the remedy
+    gpus: int = 0  # how many are visible
 
 
 class Trace(Struct, frozen=True, tag=True):

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
+from kernelhone.harness.gpus import LAUNCH_MS
 from kernelhone.harness.messages import Watched
 from kernelhone.records.evaluation import Estimate
-from kernelhone.records.task import Gpu, OperationCost
+from kernelhone.records.task import Gpu, OperationCost, Roofline
 from kernelhone.tasks.cost import Operation
 from kernelhone.tasks.promotion import may_use_tf32
 from kernelhone.tasks.resize import Footprint
 
-_LAUNCH_MS = 0.004
+
+def least_work(reference: Footprint, gpu: Gpu) -> Roofline:
+    flops = sum(each.flops for each in reference.operations)
+    return Roofline(flops, reference.bytes_touched, _computing_ms(reference.operations, gpu))
 
 
 def floor_ms(reference: Footprint, gpu: Gpu) -> float:
@@ -42,7 +46,7 @@ def estimate(reference: Footprint, rehearsed: Watched, traffic: Mapping[str, flo
     """`traffic` is each kernel's bytes moved over the bytes of its arguments, as counted on the CPU."""
     moved = sum(round(launch.argument_bytes * traffic.get(launch.name, 1)) for launch in rehearsed.launches)
     taken_over = _computing_ms(reference.operations, gpu) - _computing_ms(rehearsed.operations, gpu)
-    kernels_ms = max(_moving_ms(moved, gpu), taken_over) + _LAUNCH_MS * len(rehearsed.launches)
+    kernels_ms = max(_moving_ms(moved, gpu), taken_over) + LAUNCH_MS * len(rehearsed.launches)
     return Estimate(
         ms=kernels_ms + _eager_ms(rehearsed.operations, gpu),
         eager_ms=_eager_ms(reference.operations, gpu),
@@ -54,7 +58,7 @@ def estimate(reference: Footprint, rehearsed: Watched, traffic: Mapping[str, flo
 
 def _eager_ms(operations: Iterable[Operation], gpu: Gpu) -> float:
     return sum(
-        max(_moving_ms(each.bytes_moved, gpu), _computing_ms([each], gpu)) + _LAUNCH_MS for each in operations
+        max(_moving_ms(each.bytes_moved, gpu), _computing_ms([each], gpu)) + LAUNCH_MS for each in operations
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kernelhone.records.task import Language, OperationCost
+from kernelhone.records.task import Language, TaskInfo
 
 EXAMPLES = Path(__file__).parent / "examples"
 
@@ -24,6 +24,7 @@ class Category(StrEnum):
     MATMUL = "matmul"
     EPILOGUE = "epilogue"
     ATTENTION = "attention"
+    BACKWARD = "backward"
 
 
 class Example(Struct, frozen=True):
@@ -32,14 +33,14 @@ class Example(Struct, frozen=True):
     source: str
 
 
-def example(operations: Sequence[OperationCost], language: Language) -> Example:
-    category = categorize([operation.name for operation in operations])
+def example(task: TaskInfo, language: Language) -> Example:
+    category = Category.BACKWARD if task.backward else categorize([each.name for each in task.operations])
     folder = EXAMPLES / category
     return Example(category, _read(folder / "task.py"), _read(folder / f"with_{language}.py"))
 
 
 def _read(path: Path) -> str:
-    return path.read_text("utf-8").removeprefix("# mypy: ignore-errors\n")
+    return path.read_text("utf-8")
 
 
 def categorize(names: Sequence[str]) -> Category:

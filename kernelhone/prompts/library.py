@@ -50,9 +50,7 @@ class Prompts:
         feedback: str = "",
     ) -> Prompt:
         """The role's own template makes the stable part, and sees nothing that varies."""
-        stable = structs.asdict(assignment) | {
-            "example": example(assignment.task.operations, assignment.language)
-        }
+        stable = structs.asdict(assignment) | {"example": example(assignment.task, assignment.language)}
         varying = stable | {"parents": parents, "idea": idea, "feedback": feedback}
         return Prompt(role, self._render(role, stable), self._render(template, varying))
 

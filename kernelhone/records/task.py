@@ -60,6 +60,14 @@ class OperationCost(Struct, frozen=True, kw_only=True):
     measured_ms: float | None = None
 
 
+class Roofline(Struct, frozen=True):
+    """The least work that one call needs. `compute_ms` is the matrix products at the target's rates."""
+
+    flops: int
+    least_bytes: int
+    compute_ms: float
+
+
 class TaskInfo(Struct, frozen=True, kw_only=True):
     name: str
     path: str
@@ -73,5 +81,6 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     precision: Precision
     backward: bool = False  # gradients are part of the answer, and of `version`
     floor_ms: float  # the roofline floor on the target, an estimate
+    roofline: Roofline | None = None
     operations: list[OperationCost]
     unusable: str | None = None  # the audit's finding

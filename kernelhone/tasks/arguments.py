@@ -14,6 +14,7 @@ class Call(NamedTuple):
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    upstream: list[torch.Tensor] | None = None  # for a backward pass, the gradient of each output
 
     def __call__(self, function: Callable[..., Any]) -> Any:
         return function(*self.args, **self.kwargs)

@@ -95,8 +95,10 @@ def _counted(name: str, args: Any, read: list[torch.Tensor], written: list[torch
         transposed = name.endswith("transpose") or (name.lstrip("_") == "convolution" and args[6])
         flops = 2 * (args[0] if transposed else written[0]).numel() * math.prod(args[1].shape[1:])
         arithmetic = written[0].numel() * isinstance(args[2], torch.Tensor)
+    elif name == "convolution_backward":
+        flops, arithmetic = 4 * args[bool(args[7])].numel() * math.prod(args[2].shape[1:]), args[0].numel()
     elif name.startswith("_scaled_dot_product"):
-        query, key, value = args[:3]
+        query, key, value = args[name.endswith("backward") :][:3]
         flops = 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
     elif name in _MOVES:
         arithmetic = 0

@@ -10,9 +10,9 @@ from torch import nn
 
 from kernelhone.records.task import Precision
 from kernelhone.tasks.arguments import Call
+from kernelhone.tasks.weights import DROPOUTS, describe, silence_dropout, weights  # noqa: F401
 
 DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
-_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 
 
 def set_seed(seed: int) -> None:
@@ -47,7 +47,7 @@ def disable_functional_dropout() -> None:
     ) -> Any:
         return attention(query, key, value, attn_mask, 0.0, *args, **kwargs)
 
-    vars(nn.functional).update(dict.fromkeys(_DROPOUTS, unchanged), scaled_dot_product_attention=attend)
+    vars(nn.functional).update(dict.fromkeys(DROPOUTS, unchanged), scaled_dot_product_attention=attend)
 
 
 def construct(
@@ -59,17 +59,8 @@ def construct(
         model = arguments(model_class)
     if not isinstance(model, nn.Module):
         raise TypeError(f"{type(model).__name__} is not a torch.nn.Module")
-    for part in model.modules():
-        if isinstance(part, nn.modules.dropout._DropoutNd | nn.RReLU):
-            part.eval()
-        elif isinstance(part, nn.MultiheadAttention | nn.RNNBase):
-            part.dropout = 0.0
+    silence_dropout(model)
     return model.to(device, DTYPES.get(precision)).requires_grad_(False)
-
-
-def weights(model: nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters, then buffers."""
-    return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
 def leaves(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor | str]]:
@@ -94,9 +85,3 @@ def leaves(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor
             yield from leaves(getattr(value, name), f"{path}.{name}")
     else:
         yield path, repr(value)[:200]
-
-
-def describe(leaf: torch.Tensor | str) -> str:
-    if isinstance(leaf, str):
-        return leaf
-    return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"

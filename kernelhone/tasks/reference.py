@@ -18,6 +18,7 @@ from kernelhone.tasks.load import Instance
 from kernelhone.tasks.modules import describe, leaves, set_seed, weights
 from kernelhone.tasks.promotion import RoundingToTf32, in_float64, may_use_tf32, widened
 from kernelhone.tasks.tolerance import Allowance, Miss
+from kernelhone.tasks.training import step
 from kernelhone.tasks.variants import OWN, Variant, is_inexact, randomise
 
 # Outputs, inputs and weights after a call, by name.
@@ -120,7 +121,7 @@ class Trial:
                 model._apply(widened)
             copies = [wide if exact and (wide := widened(t)) is not t else t.clone() for t in inputs]
             with in_float64() if exact else emulated, Meter() as meter:
-                output = Call.join(self.skeleton, copies)(model)
+                output = step(Call.join(self.skeleton, copies), model)
         result = dict(leaves(output)) | named_inputs(copies) | named_weights(weights(model))
         for name, before in self.before.items():
             if (
@@ -199,9 +200,9 @@ class Trial:
     def _nudged(self, tensor: torch.Tensor, sign: int) -> torch.Tensor:
         if not is_inexact(tensor):
             return tensor
-        step = sign * tolerance.floor(tensor.dtype, self._tf32) / 4
+        size = sign * tolerance.floor(tensor.dtype, self._tf32) / 4
         wide = widened(tensor) if self.truth else tensor
-        return torch.randn_like(wide).mul_(step).add_(1).mul_(wide)
+        return torch.randn_like(wide).mul_(size).add_(1).mul_(wide)
 
 
 class Reference:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from kernelhone.tasks.modules import weights
+from kernelhone.tasks.weights import weights
 
 
 def _normal(like: torch.Tensor) -> torch.Tensor:

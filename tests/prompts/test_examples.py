@@ -16,12 +16,12 @@ def harness():
         yield harness
 
 
-@pytest.mark.parametrize("category", Category)
+@pytest.mark.parametrize("category", [each for each in Category if each is not Category.BACKWARD])
 def test_example_is_correct_and_is_chosen_for_its_own_task(harness, category):
     with harness.open(str(EXAMPLES / category / "task.py")) as bench:
         assert bench.info.unusable is None
         for language in Language:
-            shown = example(bench.info.operations, language)
+            shown = example(bench.info, language)
             assert shown.category is category
             assignment = Assignment(task=bench.info, machine=bench.machine, language=language)
             assert shown.source in coder.prompt(Prompts(), assignment, Template.DRAFT).system

@@ -83,7 +83,7 @@ def test_either_index_of_a_tie_passes_but_no_other_mistake(task_of):
     trial = trial_of(
         task_of(
             "x.argmax(1)",
-            "torch.randn(rows, columns).index_put((torch.tensor(0), torch.tensor([3, 9])), torch.tensor(50.))",
+            "torch.randn(16, 64).index_put((torch.tensor(0), torch.tensor([3, 9])), torch.tensor(50.))",
         )
     )
     answer = trial.answers["output"]

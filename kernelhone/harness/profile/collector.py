@@ -5,14 +5,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kernelhone.harness.gpus import LAUNCH_MS
 from kernelhone.harness.profile import handover, nsight
 from kernelhone.harness.profile.names import function_name
 from kernelhone.harness.profile.occupancy import occupancy
 from kernelhone.records.evaluation import Evaluation, KernelReport
 from kernelhone.records.profile import Bound, KernelProfile, Profile, Run, Source
-from kernelhone.records.task import Gpu, Machine, Precision, TaskInfo
-
-LAUNCH_MS = 0.004  # about what one launch costs, however little it does
+from kernelhone.records.task import Gpu, Machine, TaskInfo
 
 
 def collect(run: Run, evaluation: Evaluation, info: TaskInfo, machine: Machine, scratch: Path) -> Profile:
@@ -39,7 +38,7 @@ def collect(run: Run, evaluation: Evaluation, info: TaskInfo, machine: Machine, 
         target=machine.device,
         ms=ms,
         roofline_share=timed.roofline_share if timed else None,
-        bound=Bound.LAUNCH if idle else (kernels and kernels[0].bound) or _roof(info, gpu, len(launches)),
+        bound=Bound.LAUNCH if idle else (kernels and kernels[0].bound) or _roof(info, len(launches)),
         launches=len(launches) if whole else None,
         kernels=kernels,
         remedy=remedy,
@@ -55,23 +54,17 @@ def _estimated(evaluation: Evaluation, info: TaskInfo, gpu: Gpu) -> Profile:
         profile,
         ms=estimate.ms,
         roofline_share=estimate.floor_ms / estimate.ms,
-        bound=Bound.LAUNCH if estimate.launches * LAUNCH_MS > estimate.ms / 2 else _roof(info, gpu, 0),
+        bound=Bound.LAUNCH if estimate.launches * LAUNCH_MS > estimate.ms / 2 else _roof(info, 0),
         launches=estimate.launches,
         bytes_moved=estimate.bytes_moved,
     )
 
 
-def _roof(info: TaskInfo, gpu: Gpu, launches: int) -> Bound:
+def _roof(info: TaskInfo, launches: int) -> Bound:
     """What limits the task itself. Only counters can tell that a kernel waits on latency instead."""
     if launches * LAUNCH_MS > info.floor_ms:
         return Bound.LAUNCH
-
-    def rate(operation: str) -> float:
-        if info.precision in (Precision.FP16, Precision.BF16) or "float16" in "".join(info.inputs):
-            return gpu.half_flops
-        return gpu.tf32_flops if info.precision is Precision.TF32 or "conv" in operation else gpu.fp32_flops
-
-    compute_ms = 1e3 * sum(each.flops / rate(each.name) for each in info.operations)
+    compute_ms = info.roofline.compute_ms if info.roofline else 0
     return Bound.COMPUTE if compute_ms > 0.9 * info.floor_ms else Bound.MEMORY
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kernelhone.harness.confine import TOOL
-from kernelhone.harness.profile import handover, metrics
+from kernelhone.harness.profile import handover
 from kernelhone.harness.profile.report import ENVIRONMENT, NO_SETTINGS, Unreadable, read_report
 from kernelhone.harness.profile.tools import find_tool
+from kernelhone.records import metrics
 from kernelhone.records.profile import KernelProfile, Run
 
 MAX_LAUNCHES = 64  # each is replayed some 40 times

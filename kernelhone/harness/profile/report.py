@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from kernelhone.harness.profile import metrics
 from kernelhone.harness.profile.names import function_name
+from kernelhone.records import metrics
 from kernelhone.records.profile import Bound, Finding, KernelProfile, Occupancy, Stall
 
 # A worker's cwd and HOME are its scratch folder, from which ncu must take no options and no Python rules.

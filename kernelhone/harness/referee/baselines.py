@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from kernelhone.records.task import Precision, Sizes
 from kernelhone.tasks.cost import MATMULS
 from kernelhone.tasks.modules import set_precision
 from kernelhone.tasks.reference import TORCH_STATE, Reference
+from kernelhone.tasks.training import step
 
 _WARM_UP_CALLS = 2
 _SOLO_ROUNDS = 5
@@ -27,7 +29,7 @@ class Solo(NamedTuple):
     busy: bool
 
 
-def _forward(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _forward(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 
 
@@ -76,13 +78,13 @@ class Baselines:
         return contenders
 
     def _contender(self, name: str, reference: Reference) -> Contender:
-        instance, runner = reference.instance, self._runners[name]
+        instance, forward = reference.instance, partial(self._runners[name], reference.model)
 
         def contender() -> float:
             with TORCH_STATE:
-                args, kwargs = instance.inputs(reference.new_seed())
+                call = instance.inputs(reference.new_seed())
                 with self._flags(name), instance.task.blamed("Model.forward"), torch.no_grad():
-                    return stopwatch(self.setting.device, lambda: runner(reference.model, args, kwargs))[1]
+                    return stopwatch(self.setting.device, lambda: step(call, reference.model, forward))[1]
 
         return contender
 

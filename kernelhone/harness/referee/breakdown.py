@@ -7,6 +7,7 @@ from kernelhone.harness import devices
 from kernelhone.harness.timing import stopwatch
 from kernelhone.tasks.cost import Mode, operation_name
 from kernelhone.tasks.load import Instance
+from kernelhone.tasks.training import step
 
 
 def time_by_operation(instance: Instance) -> dict[str, float]:
@@ -22,7 +23,7 @@ def time_by_operation(instance: Instance) -> dict[str, float]:
 
     model, call = instance.model(), instance.inputs()
     with instance.running("Model.forward"):
-        call(model)
+        step(call, model)
         with Timing():
-            call(model)
+            step(call, model)
     return times

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kernelhone.harness import sanitizer
 from kernelhone.harness.devices import Cpu, Device
 from kernelhone.harness.messages import Refusal
-from kernelhone.harness.referee import tools
+from kernelhone.harness.referee import loose, tools
 from kernelhone.harness.referee.baselines import Baselines
 from kernelhone.harness.referee.checks import Checks
 from kernelhone.harness.referee.entrant import Entrant
@@ -35,20 +35,16 @@ class Judging:
 
     def evaluate(self, source: str) -> Evaluation:
         findings = Findings(self.setting, self.setting.seed())
-        try:
-            with self.setting.scratch(source) as scratch:
+        with self.setting.scratch(source) as scratch:
+            try:
                 self._rehearse(source, scratch, findings)
-                with self._worker(scratch, findings) as worker:
-                    checks = Checks(worker, source, findings)
-                    checks.run()
-                    if self.timed:
-                        self.relative = checks.relative.get("own", {})
-                        self._measure(worker, source, findings)
-                    with worker.resumed():
-                        checks.require_dependence()
-        except Refusal as refusal:
-            return findings.evaluation(refusal.verdict, refusal.reason)
-        return findings.evaluation(Verdict.CORRECT, _summary(findings))
+                self._examine(source, scratch, findings)
+                evaluation = findings.evaluation(Verdict.CORRECT, _summary(findings))
+            except Refusal as refusal:
+                evaluation = findings.evaluation(refusal.verdict, refusal.reason)
+            if self.setting.options.loose:
+                evaluation = replace(evaluation, kernelbench=self._loosely(source, scratch, evaluation))
+        return evaluation
 
     def confirm(self, source: str, evaluation: Evaluation) -> Evaluation:
         """Look for memory faults and races, then measure again, since a winner's first time is biased."""
@@ -70,7 +66,12 @@ class Judging:
         except Refusal as refusal:
             verdict, reason = refusal.verdict, refusal.reason
         confirmed = findings.evaluation(verdict, reason)
-        return replace(confirmed, seed=evaluation.seed, seconds=evaluation.seconds + confirmed.seconds)
+        return replace(
+            confirmed,
+            kernelbench=evaluation.kernelbench,
+            seed=evaluation.seed,
+            seconds=evaluation.seconds + confirmed.seconds,
+        )
 
     def _rehearse(self, source: str, scratch: Path, findings: Findings) -> None:
         """This compiles, and needs no GPU, so it runs outside the lock."""
@@ -85,6 +86,28 @@ class Judging:
                     raise  # otherwise the real call, which comes next, has the last word
             finally:
                 findings.kernels = worker.kernels or findings.kernels
+
+    def _examine(self, source: str, scratch: Path, findings: Findings) -> None:
+        with self._worker(scratch, findings) as worker:
+            checks = Checks(worker, source, findings)
+            checks.run()
+            if self.timed:
+                self.relative = checks.relative.get("own", {})
+                self._measure(worker, source, findings)
+            with worker.resumed():
+                checks.require_dependence()
+
+    def _loosely(self, source: str, scratch: Path, evaluation: Evaluation) -> bool | None:
+        if evaluation.verdict in (Verdict.COMPILE_ERROR, Verdict.TIMEOUT):
+            return False
+        setting = self.setting
+        runnable = [each.sizes for each in evaluation.checked] or setting.plans(setting.device)
+        if evaluation.verdict is Verdict.UNCHECKED or not runnable:
+            return None
+        with setting.device.exclusive(), Worker(setting, setting.device, scratch) as worker:
+            return loose.passes(
+                worker, source, setting.declared if self.timed else runnable[0], evaluation.seed
+            )
 
     @contextmanager
     def _worker(self, scratch: Path, findings: Findings) -> Iterator[Worker]:

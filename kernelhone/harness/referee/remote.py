@@ -16,7 +16,7 @@ import torch
 from kernelhone.errors import SetupError
 from kernelhone.harness import exchange, messages
 from kernelhone.harness.confine.limits import MACHINE_BYTES, Limits, exceeded
-from kernelhone.harness.devices import Device
+from kernelhone.harness.devices import VISIBLE, Device
 from kernelhone.harness.kernels import build_cache
 from kernelhone.harness.messages import Declined, Raised, Refusal
 from kernelhone.harness.processes.channel import Closed
@@ -55,7 +55,8 @@ class Worker:
             Limits(memory_bytes=MACHINE_BYTES) if prefix else Limits()
         )  # ncu copies the GPU's memory
         self._output = tempfile.TemporaryFile(dir=setting.root)  # noqa: SIM115
-        spawn = Spawn("worker", list(prefix), dict(environment))
+        gpu = {VISIBLE: os.environ[VISIBLE]} if VISIBLE in os.environ else {}
+        spawn = Spawn("worker", list(prefix), gpu | dict(environment))
         self._child = Child(setting.control, spawn, self._output.fileno())
         self._child.channel.most_bytes = _MOST_MESSAGE_BYTES
         self._child.channel.poll_with(self._waiting)

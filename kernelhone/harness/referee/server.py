@@ -16,7 +16,7 @@ import torch
 from kernelhone.errors import KernelhoneError, UsageError
 from kernelhone.harness import gpus, requests, roofline
 from kernelhone.harness.confine import probe
-from kernelhone.harness.devices import Cpu, Cuda
+from kernelhone.harness.devices import VISIBLE, Cpu, Cuda
 from kernelhone.harness.processes.channel import Channel, Closed
 from kernelhone.harness.profile import collect
 from kernelhone.harness.referee import tools
@@ -38,6 +38,7 @@ class Referee:
         confinement = probe()  # it forks, so it comes before CUDA and threads
         os.chdir(request.folder)
         os.environ.update(request.environment)
+        count = _take_gpu(request.turn)
         if torch.cuda.is_available():
             gpu = Cuda()
             self.setting = Setting(request, gpu, gpu.facts(), control, root)
@@ -50,7 +51,7 @@ class Referee:
             versions=_versions(),
             confinement=confinement.in_force,
         )
-        self.opened = Opened(self._info(), machine, confinement.problem)
+        self.opened = Opened(self._info(), machine, confinement.problem, count)
 
     def answer(self, request: requests.Request) -> object:
         setting = self.setting
@@ -96,7 +97,9 @@ class Referee:
             inputs=footprint.inputs,
             outputs=footprint.outputs,
             precision=task.precision,
+            backward=task.backward,
             floor_ms=roofline.floor_ms(footprint, setting.target),
+            roofline=roofline.least_work(footprint, setting.target),
             operations=roofline.by_operation(footprint.operations, setting.target, measured),
             unusable=unusable,
         )
@@ -143,6 +146,15 @@ def _reply(channel: Channel, answer: Callable[..., object], request: object) -> 
     else:
         channel.send(None)
         channel.send(result)
+
+
+def _take_gpu(turn: int) -> int:
+    """Leave one GPU visible, to this process and its workers, and return how many there were."""
+    count = torch.cuda._device_count_nvml()  # unlike the public call, it never falls back on starting CUDA
+    if count > 1:
+        visible = os.environ.get(VISIBLE, ",".join(map(str, range(count)))).split(",")
+        os.environ[VISIBLE] = visible[turn % count]
+    return max(count, 0)
 
 
 def _versions() -> dict[str, str]:

@@ -37,7 +37,7 @@ class Setting:
         self.options, self.device, self.target = request.options, device, target
         self.control, self.root = control, root
         set_precision(self.options.precision)
-        self.task = Task(Path(request.path), self.options.precision, self._placing)
+        self.task = Task(Path(request.path), self.options.precision, self._placing, self.options.backward)
         _check_sizes(self.task, {name: [size] for name, size in request.sizes.items()} | request.vary)
         base = self.task.sizes | request.sizes
         self.varied = [
@@ -91,7 +91,7 @@ class Setting:
         return {name: read_source(path) for name, path in self.imported.items()}
 
     def version(self) -> str:
-        parts = (self.task.source, self.sources(), self.varied)
+        parts = (self.task.source, self.sources(), self.varied, self.options.backward)
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     @contextmanager

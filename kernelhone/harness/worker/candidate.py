@@ -15,8 +15,7 @@ from torch import nn
 from kernelhone.harness.disguise import NeedsGpu
 from kernelhone.harness.messages import Declined, Raised, Refusal
 from kernelhone.records.evaluation import Verdict
-from kernelhone.tasks.modules import describe, weights
-from kernelhone.tasks.tolerance import identical
+from kernelhone.tasks.weights import describe, matched, weights
 
 _NAME = "kernelhone_candidate"
 _MOST_REASON = 3000
@@ -48,7 +47,7 @@ def model_class(source: str) -> Callable[..., nn.Module]:
 class Candidate:
     def __init__(self, model: nn.Module, reference: Mapping[str, torch.Tensor]) -> None:
         self.model = model
-        self.names = _matched(weights(model), reference)
+        self.names = matched(weights(model), reference)
 
     def weights(self) -> dict[str, torch.Tensor]:
         """Under the reference's names."""
@@ -68,30 +67,6 @@ class Candidate:
     def prepare(self) -> None:
         if callable(prepare := getattr(self.model, "prepare", None)):
             prepare()
-
-
-def _matched(own: Mapping[str, torch.Tensor], reference: Mapping[str, torch.Tensor]) -> dict[str, str]:
-    """The candidate's name for each reference weight: by name, else by value, else by kind and order."""
-    rules: list[Callable[[str, str], bool]] = [
-        lambda theirs, ours: theirs == ours,
-        lambda theirs, ours: _last(theirs) == _last(ours) and identical(reference[theirs], own[ours]),
-        lambda theirs, ours: identical(reference[theirs], own[ours]),
-        lambda theirs, ours: _last(theirs) == _last(ours),
-        lambda theirs, ours: isinstance(own[ours], nn.Parameter),
-    ]
-    names: dict[str, str] = {}
-    free = {name: describe(tensor) for name, tensor in own.items()}
-    for rule in rules:
-        for theirs in [name for name in reference if name not in names]:
-            kind = describe(reference[theirs])
-            if ours := next((name for name in free if free[name] == kind and rule(theirs, name)), None):
-                names[theirs] = ours
-                del free[ours]
-    return names
-
-
-def _last(name: str) -> str:
-    return name.rpartition(".")[2]
 
 
 @contextmanager

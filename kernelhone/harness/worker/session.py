@@ -26,6 +26,7 @@ from kernelhone.tasks.cost import size_in_bytes
 from kernelhone.tasks.modules import construct, describe, leaves, set_precision
 from kernelhone.tasks.reference import named_inputs, named_weights
 from kernelhone.tasks.tolerance import identical
+from kernelhone.tasks.training import step
 
 _MOST_LEAVES = 10_000
 
@@ -41,6 +42,7 @@ class Session:
         self.current = 0
         self.call = Call((), {})
         self.inputs: list[torch.Tensor] = []
+        self.weights: dict[str, torch.Tensor] = {}
         self.output: Any = None
         self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # the last outputs, and copies
         set_precision(setup.precision)
@@ -67,18 +69,17 @@ class Session:
         if order.weights:
             self._load(self.candidates[order.index], order.weights)
         layouts = [(slot.dtype, slot.shape, slot.stride) for slot in order.inputs]
-        if not order.in_place or layouts != [
-            (str(t.dtype), list(t.shape), list(t.stride())) for t in self.inputs
-        ]:
+        held = [(str(each.dtype), list(each.shape), list(each.stride())) for each in self.inputs]
+        if not order.in_place or layouts != held:
             self.memory.forget()
             # The old inputs live until now, so the new ones get other addresses.
             self.inputs = [self._allocated(slot) for slot in order.inputs]
         for tensor, slot in zip(self.inputs, order.inputs, strict=True):
-            once = tuple(
-                slice(None if step else 1) for step in slot.stride
-            )  # a broadcast axis holds one value
+            # A broadcast axis holds one value.
+            once = tuple(slice(None if stride else 1) for stride in slot.stride)
             tensor[once].copy_(self._view(slot)[once])
         self.call = Call.join(order.skeleton, self.inputs)
+        self.weights = self.candidates[order.index].weights()
         self.device.synchronize()
         return messages.Done()
 
@@ -136,10 +137,10 @@ class Session:
         return collected
 
     def _forward(self) -> Any:
-        return self.call(self.candidates[self.current].model)
+        return step(self.call, self.candidates[self.current].model, weights=self.weights)
 
     def _forget(self) -> None:
-        self.call, self.inputs, self.output, self.earlier = Call((), {}), [], None, []
+        self.call, self.inputs, self.weights, self.output, self.earlier = Call((), {}), [], {}, None, []
         self.memory.forget()
         self.device.release()
 

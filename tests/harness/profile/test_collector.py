@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from kernelhone.harness.confine import TOOL
 from kernelhone.harness.gpus import GPUS
 from kernelhone.harness.profile import collect, handover, nsight
-from kernelhone.harness.profile.digest import digest
+from kernelhone.records.digest import digest
 from kernelhone.records.evaluation import Estimate, Evaluation, Interval, KernelReport, Measurement, Verdict
 from kernelhone.records.profile import Bound, Finished, Profile, Source
-from kernelhone.records.task import Language, Machine, OperationCost, Precision, TaskInfo
+from kernelhone.records.task import Language, Machine, Precision, Roofline, TaskInfo
 
 GPU = Machine(device="NVIDIA H100", target=GPUS["H100"], versions={}, confinement=[])
 CPU = replace(GPU, device="cpu")
@@ -67,8 +67,8 @@ def test_with_no_gpu_it_is_an_estimate_and_says_so(tmp_path):
 
 
 def test_the_estimated_bound(tmp_path):
-    matmul = OperationCost(name="mm", calls=1, bytes_moved=1, flops=int(6.7e9), estimated_ms=0.1)
-    assert collect(None, ESTIMATED, replace(INFO, operations=[matmul]), CPU, tmp_path).bound is Bound.COMPUTE
+    matmul = Roofline(flops=int(6.7e9), least_bytes=1, compute_ms=0.1)
+    assert collect(None, ESTIMATED, replace(INFO, roofline=matmul), CPU, tmp_path).bound is Bound.COMPUTE
     many = replace(ESTIMATED, estimate=replace(ESTIMATED.estimate, launches=50))
     assert collect(None, many, INFO, CPU, tmp_path).bound is Bound.LAUNCH
 

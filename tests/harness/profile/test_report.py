@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelhone.harness.profile import metrics, nsight, report
-from kernelhone.harness.profile.digest import digest
+from kernelhone.harness.profile import nsight, report
+from kernelhone.records import metrics
+from kernelhone.records.digest import digest
 from kernelhone.records.profile import Bound, Profile, Source
 
 SAMPLES = "addConstDouble3 addConstDouble transposeCoalesced transposeNoBankConflicts sobelDouble sobelFloat"

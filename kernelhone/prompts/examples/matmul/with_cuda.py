@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 from torch import nn
 
 from kernelhone.cuda import Kernel

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 import triton
 import triton.language as tl
 from torch import nn

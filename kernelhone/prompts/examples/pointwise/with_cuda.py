@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 import torch
 from torch import nn
 

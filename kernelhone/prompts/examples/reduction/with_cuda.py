@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 from functools import cache
 
 from torch import nn

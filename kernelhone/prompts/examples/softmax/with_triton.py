@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 import torch
 import triton
 import triton.language as tl

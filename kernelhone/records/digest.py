@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from kernelhone.harness.profile import metrics
+from kernelhone.records import metrics
 from kernelhone.records.profile import KernelProfile, Occupancy, Profile, Source
 
 DETAILED, LISTED = 3, 8  # kernels
