@@ -1,7 +1,5 @@
 """Reads runs, attempts and exchanges back as records."""
 
-import platform
-import time
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,14 +8,20 @@ from sqlalchemy import Connection, RowMapping, select
 from kernelhone.records.exchange import Usage
 from kernelhone.records.run import Attempt, Exchange, Run, Status
 from kernelhone.results import schema
+from kernelhone.results.owners import status_of
 from kernelhone.results.schema import attempts, exchanges, system_prompts
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
-_SILENCE = 1800  # seconds after which a run on another host is taken for dead
 
-
-def runs(connection: Connection, *, limit: int | None = None, **equal: object) -> list[Run]:
+def runs(
+    connection: Connection,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    status: Status | None = None,
+    **equal: object,
+) -> list[Run]:
     """The runs whose columns have these values, newest first."""
     table = schema.runs
     query = (
@@ -25,15 +29,24 @@ def runs(connection: Connection, *, limit: int | None = None, **equal: object) -
         .outerjoin(attempts, attempts.c.id == table.c.best_id)
         .where(*(table.c[name] == value for name, value in equal.items()))
         .order_by(table.c.id.desc())
-        .limit(limit)
     )
-    return [_run(row) for row in connection.execute(query).mappings()]
+    if status in (Status.RUNNING, Status.KILLED):  # they are stored alike
+        rows = connection.execute(query.where(table.c.status == Status.RUNNING)).mappings()
+        return [run for run in map(_run, rows) if run.status == status][offset:][:limit]
+    if status:
+        query = query.where(table.c.status == status)
+    return [_run(row) for row in connection.execute(query.limit(limit).offset(offset)).mappings()]
 
 
 def run_of(connection: Connection, number: int) -> Run | None:
     """The run with this id, or the one that holds the attempt with this id."""
     owner = connection.scalar(select(attempts.c.run_id).where(attempts.c.id == number))
     return next(iter(runs(connection, id=owner or number)), None)
+
+
+def attempt(connection: Connection, number: int) -> Attempt | None:
+    row = connection.execute(select(attempts).where(attempts.c.id == number)).mappings().first()
+    return _record(Attempt, row) if row else None
 
 
 def attempts_of(connection: Connection, run: int) -> list[Attempt]:
@@ -64,19 +77,4 @@ def _run(row: RowMapping) -> Run:
         "author": row["author"],
         "evaluation": row["evaluation"],
     }
-    killed = row["status"] == Status.RUNNING and not _alive(row["host"], row["pid"], row["updated"])
-    status = Status.KILLED if killed else row["status"]
-    return _record(Run, row, usage=_record(Usage, row), best=best, status=status)
-
-
-def _alive(host: str, pid: int, updated: float) -> bool:
-    import psutil
-
-    if host != platform.node():
-        return time.time() - updated < _SILENCE
-    try:
-        process = psutil.Process(pid)
-        # One that began after the run's last write has only inherited the number.
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < updated + 2
-    except psutil.Error:
-        return False
+    return _record(Run, row, usage=_record(Usage, row), best=best, status=status_of(row))
