@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import threading
 import time
@@ -210,6 +211,8 @@ class _Process:
                 if self._closed:
                     raise SetupError(CLOSED) from error
                 status = self._child.wait(2)
+            if status == -signal.SIGALRM:
+                raise TaskError("The task's own code hangs. If it is only slow, raise --timeout.") from error
             raise SetupError(
                 f"The process that runs the task's reference {ending(status)}. "
                 "If it ran out of memory, lower the task's sizes with --set."

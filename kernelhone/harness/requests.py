@@ -15,6 +15,11 @@ class Options(Struct, frozen=True, kw_only=True):
     backward: bool = False  # check and time gradients too
     loose: bool = False  # also say what KernelBench's protocol would have said
 
+    @property
+    def task_timeout(self) -> int:
+        """Seconds for each step of the task's own code."""
+        return round(min(max(30, 5 * self.timeout), 1e6))
+
 
 class Open(Struct, frozen=True):
     path: str

@@ -4,9 +4,9 @@ import torch
 
 from kernelhone.tasks import tolerance
 from kernelhone.tasks.load import Instance
-from kernelhone.tasks.modules import describe
 from kernelhone.tasks.reference import Reference, Result, Trial
 from kernelhone.tasks.variants import FULL
+from kernelhone.tasks.weights import describe
 
 _TRIVIAL = {
     "zeros": "its answer is zeros for every input",

@@ -10,7 +10,7 @@ from torch import nn
 
 from kernelhone.records.task import Precision
 from kernelhone.tasks.arguments import Call
-from kernelhone.tasks.weights import DROPOUTS, describe, silence_dropout, weights  # noqa: F401
+from kernelhone.tasks.weights import DROPOUTS, silence_dropout
 
 DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
 

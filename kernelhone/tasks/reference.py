@@ -15,11 +15,12 @@ from kernelhone.tasks import tolerance
 from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.cost import RECURRENT, Meter, Operation
 from kernelhone.tasks.load import Instance
-from kernelhone.tasks.modules import describe, leaves, set_seed, weights
+from kernelhone.tasks.modules import leaves, set_seed
 from kernelhone.tasks.promotion import RoundingToTf32, in_float64, may_use_tf32, widened
 from kernelhone.tasks.tolerance import Allowance, Miss
 from kernelhone.tasks.training import step
 from kernelhone.tasks.variants import OWN, Variant, is_inexact, randomise
+from kernelhone.tasks.weights import describe, weights
 
 # Outputs, inputs and weights after a call, by name.
 Result = Mapping[str, torch.Tensor | str]

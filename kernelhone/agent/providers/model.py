@@ -14,6 +14,10 @@ class CallFailed(SetupError):
         self.usage = usage
 
 
+class Denied(CallFailed):
+    """A bad key, quota or model name: every other call would fail too."""
+
+
 class Outage(CallFailed):
     """The provider kept failing through every retry. The run can be resumed later."""
 

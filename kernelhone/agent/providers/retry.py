@@ -13,7 +13,7 @@ from typing import Any
 from kernelhone.agent.providers import prices
 from kernelhone.agent.providers.backend import Backend, Cause, Fault, Progress, Request
 from kernelhone.agent.providers.keys import redact
-from kernelhone.agent.providers.model import Abandoned, CallFailed, Outage
+from kernelhone.agent.providers.model import Abandoned, CallFailed, Denied, Outage
 from kernelhone.records.exchange import Ending, Prompt, Reply, Role, Usage
 
 MAX_TOKENS = {Role.CODER: 20_000, Role.JUDGE: 6_000}
@@ -109,7 +109,8 @@ class Retrying:
         detail = textwrap.shorten(_clean(str(fault))[:2000], 400).rstrip(".:")
         remedy = self._backend.remedies.get(fault.cause, "Try again later.")
         if fault.cause not in (Cause.PASSING, Cause.UNREACHABLE):
-            raise CallFailed(f"{self.spec} failed: {detail}. {remedy}", spent)
+            failure = Denied if fault.cause in (Cause.KEY, Cause.QUOTA, Cause.NOT_FOUND) else CallFailed
+            raise failure(f"{self.spec} failed: {detail}. {remedy}", spent)
         if fault.retry_after > LONGEST_WAIT:
             raise Outage(
                 f"{self.spec} asks for a wait of {fault.retry_after:.0f} s: {detail}. {remedy}", spent

@@ -9,9 +9,9 @@ from kernelhone.harness import messages
 from kernelhone.harness.messages import Raised, Refusal
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.records.task import Sizes
-from kernelhone.tasks.modules import describe
 from kernelhone.tasks.reference import Reference, Trial
 from kernelhone.tasks.variants import OWN
+from kernelhone.tasks.weights import describe
 
 _TRIALS = 5
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 1e-2}

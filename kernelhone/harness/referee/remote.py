@@ -25,8 +25,8 @@ from kernelhone.harness.referee.setting import Setting
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.records.profile import Finished
 from kernelhone.tasks.load import Instance
-from kernelhone.tasks.modules import weights
 from kernelhone.tasks.reference import TORCH_STATE, Result, Trial, named_inputs
+from kernelhone.tasks.weights import weights
 
 _MOST_MESSAGE_BYTES = 32 << 20
 _MOST_KERNELS = 256

@@ -4,11 +4,12 @@ import hashlib
 import itertools
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -119,8 +120,15 @@ class Setting:
             triton.backends.nvidia.driver.CudaUtils()
         return folder
 
-    def _placing(self, device: str) -> AbstractContextManager[object]:
-        return nullcontext() if device == "cuda" else pretend_gpu(self.target, device)
+    @contextmanager
+    def _placing(self, device: str) -> Iterator[None]:
+        """The context of the task's own code. If that hangs, the alarm ends the referee and frees the GPU."""
+        outer = signal.alarm(self.options.task_timeout)
+        try:
+            with nullcontext() if device == "cuda" else pretend_gpu(self.target, device):
+                yield
+        finally:
+            signal.alarm(outer)
 
     def _reduced(self, vary: Mapping[str, list[int]]) -> list[Sizes]:
         """The sizes that the CPU can run."""

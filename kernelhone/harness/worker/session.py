@@ -23,10 +23,11 @@ from kernelhone.harness.worker.monitor import Monitor, Watch
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.cost import size_in_bytes
-from kernelhone.tasks.modules import construct, describe, leaves, set_precision
+from kernelhone.tasks.modules import construct, leaves, set_precision
 from kernelhone.tasks.reference import named_inputs, named_weights
 from kernelhone.tasks.tolerance import identical
 from kernelhone.tasks.training import step
+from kernelhone.tasks.weights import describe
 
 _MOST_LEAVES = 10_000
 
