@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 class Tensor(Struct, frozen=True):
     shapes: list[Shape]  # one for each set of sizes that the program was traced at
+    strides: list[Shape]
     dtype: str
     storage: int  # equal for tensors that share memory
     on_host: bool = False  # made on the CPU inside `forward`, wherever the inputs are

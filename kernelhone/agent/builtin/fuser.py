@@ -15,7 +15,7 @@ class Lazy(NamedTuple):
     dims: Dims
     dtype: str = "float32"
 
-    def index(self, dim: int) -> int:
+    def wrapped(self, dim: int) -> int:
         if not self.dims:
             raise Unsupported
         return dim % len(self.dims)
@@ -30,7 +30,7 @@ class Lazy(NamedTuple):
         holders = (buffer for buffer in ir.loads(self.expr) if axis in buffer.dims)
         return next((f"{buffer.name}.shape[{buffer.dims.index(axis)}]" for buffer in holders), None)
 
-    def count(self, dims: Iterable[int]) -> Expr:
+    def elements(self, dims: Iterable[int]) -> Expr:
         sizes = [str(self.size(dim)) for dim in dims if self.dims[dim]]
         return ir.scalar(f"({' * '.join(sizes)})") if sizes else ir.constant(1)
 

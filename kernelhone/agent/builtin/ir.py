@@ -51,11 +51,17 @@ Dims = tuple[Axis | None, ...]  # None where the size is 1
 
 
 class Buffer(NamedTuple):
-    """A contiguous tensor, by its name in `forward`."""
+    """A tensor, by its name in `forward`. It is contiguous but for a free stride at each of `breaks`."""
 
     name: str
     dtype: str
     dims: Dims
+    breaks: tuple[int, ...] = ()
+
+    def segment(self, axis: Axis) -> int:
+        """Which of the contiguous runs of dimensions holds `axis`."""
+        index = [each and each.position for each in self.dims].index(axis.position)
+        return sum(end < index for end in self.breaks)
 
 
 class Expr:

@@ -51,8 +51,8 @@ class Kernel:
     @property
     def streams(self) -> list[Buffer]:
         """The inputs with an element for every point of the domain: the ones worth holding in registers."""
-        dense = (buffer for buffer in self.inputs if self.layout.access(buffer) == "DENSE")
-        return [buffer for buffer in dense if self.layout.varies_inside(buffer.dims)]
+        full = (buffer for buffer in self.inputs if self.layout.dims_of(buffer) == self.layout.dims)
+        return [buffer for buffer in full if self.layout.varies_inside(buffer.dims)]
 
     @property
     def words(self) -> list[tuple[Expr, str]]:

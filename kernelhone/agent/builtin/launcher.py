@@ -26,6 +26,7 @@ class Launcher:
             groups = self._setting(layout.groups[axis][0])
             self.lines.append(f"assert {self._sizes[axis]} % {groups} == 0")
         self.lines += [f"assert {kernel.tensors[each]}.shape == {self.shape(each)}" for each in unchecked]
+        self.lines += [self._segmented(buffer) for buffer in kernel.inputs if buffer.breaks]
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -45,6 +46,9 @@ class Launcher:
             constants[f"SOURCE{dim.number}"] = self._sizes[dim.window]
             for name, code in zip(_WINDOW, dim.window.args, strict=True):
                 constants[f"{name}{dim.number}"] = self._setting(code)
+        for buffer in self.kernel.inputs:
+            for segment in range(len(buffer.breaks)):
+                constants[layout.pitch(buffer, segment)] = f"{self.kernel.tensors[buffer]}.stride({segment})"
         return constants
 
     @property
@@ -102,6 +106,11 @@ class Launcher:
             return True
         self.lines += [f"{self._sizes[axis]} = {name}.shape[{buffer.dims.index(axis)}]" for axis in new]
         return False
+
+    def _segmented(self, buffer: Buffer) -> str:
+        segments = itertools.groupby(filter(None, buffer.dims), buffer.segment)
+        sizes = ", ".join(" * ".join(map(self._axis, axes)) for _, axes in segments)
+        return f"{self.kernel.tensors[buffer]} = segmented({self.kernel.tensors[buffer]}, {sizes})"
 
     def _pool(self, window: Axis) -> None:
         size = f"pooled({', '.join([self._sizes[window], *map(self._setting, window.args)])})"

@@ -38,10 +38,11 @@ class Layout:
         self.groups = {axis.whole: axis.args for axis in axes if axis.part in (Part.GROUP, Part.MEMBER)}
         self._windows = {axis.whole: axis for axis in reduced if axis.part is Part.SOURCE}
         self._reduced = self.atoms(reduced)
-        members = [self.atoms(buffer.dims) for buffer in self.buffers]
+        members = {buffer: self.atoms(buffer.dims) for buffer in self.buffers}
 
-        def treatment(atom: Axis) -> tuple[bool, Axis | None, list[bool]]:
-            return atom in self._reduced, self._windows.get(atom), [atom in each for each in members]
+        def treatment(atom: Axis) -> tuple[bool, Axis | None, list[int]]:
+            segments = [buffer.segment(atom) if atom in members[buffer] else -1 for buffer in self.buffers]
+            return atom in self._reduced, self._windows.get(atom), segments
 
         domain = sorted(self.atoms(self._windows.keys() | axes) - set(self._windows.values()))
         runs = enumerate(itertools.groupby(domain, treatment))
@@ -78,7 +79,7 @@ class Layout:
     def access(self, buffer: Buffer) -> str:
         """How neighbouring lanes of a vector lie in `buffer`."""
         dims = self.dims_of(buffer)
-        if dims == self.dims:
+        if dims == self.dims and not buffer.breaks:
             return "DENSE"
         return "ADJACENT" if self.dims[-1] in dims else "REPEATED"
 
@@ -89,23 +90,34 @@ class Layout:
             index += f" {divide} {product(dim.size for dim in inner)}"
         return index if run[0] == family[0] else f"{index} % {product(dim.size for dim in run)}"
 
+    def pitch(self, buffer: Buffer, segment: int) -> str:
+        """The name of a free stride."""
+        return f"PITCH{self.buffers.index(buffer)}_{segment}"
+
     def offset(self, buffer: Buffer, x: str, r: str, divide: str, widen: str) -> str:
         """Source for an element's offset, or nothing if the buffer has a single element."""
-        dims = self.dims_of(buffer)
-        pooled = [dim for dim in dims if dim.window and dim.window in buffer.dims]
+        terms = []
+        for segment, members in itertools.groupby(self.dims_of(buffer), lambda d: buffer.segment(d.atoms[0])):
+            dims = list(members)
+            pooled = [dim for dim in dims if dim.window and dim.window in buffer.dims]
+            pitch = [self.pitch(buffer, segment)] if segment < len(buffer.breaks) else []
+            for run in self._runs(dims, pooled):
+                place = self.coordinate(run, r if run[0].reduced else x, divide)
+                if run[0] in pooled:
+                    place = widen.format(f"i{run[0].number}")
+                inner = dims[dims.index(run[-1]) + 1 :]
+                sizes = [f"SOURCE{dim.number}" if dim in pooled else dim.size for dim in inner]
+                terms.append(" * ".join([place, *sizes, *pitch]))
+        return " + ".join(terms)
 
-        def run_of(dim: Dim) -> tuple[int, bool, int]:
+    def _runs(self, dims: list[Dim], pooled: list[Dim]) -> list[list[Dim]]:
+        """`dims`, cut into stretches that are also neighbours within `x` or within `r`."""
+
+        def key(dim: Dim) -> tuple[int, bool, int]:
             family = self.summed if dim.reduced else self.kept
             return dim.number if dim in pooled else -1, dim.reduced, family.index(dim) - dims.index(dim)
 
-        terms = []
-        for (window, reduced, _), members in itertools.groupby(dims, run_of):
-            run = list(members)
-            place = f"i{window}" if window >= 0 else self.coordinate(run, r if reduced else x, divide)
-            inner = dims[dims.index(run[-1]) + 1 :]
-            sizes = [f"SOURCE{dim.number}" if dim in pooled else dim.size for dim in inner]
-            terms.append(" * ".join([widen.format(place) if window >= 0 else place, *sizes]))
-        return " + ".join(terms)
+        return [list(run) for _, run in itertools.groupby(dims, key)]
 
 
 def product(factors: Iterable[str]) -> str:

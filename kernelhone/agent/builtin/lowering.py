@@ -1,6 +1,7 @@
 """Walks a traced program, and writes the body of the new `forward`."""
 
 import inspect
+import itertools
 import operator
 import re
 from collections import defaultdict
@@ -13,7 +14,7 @@ from kernelhone.agent.builtin.fuser import Fuser, Lazy, Setting, dims_of
 from kernelhone.agent.builtin.ir import Buffer, Unsupported
 from kernelhone.agent.builtin.layout import Output
 from kernelhone.agent.builtin.rules.views import ALIASES, COPIES
-from kernelhone.records.graph import Argument, Node, Program
+from kernelhone.records.graph import Argument, Node, Program, Tensor
 
 _FLOATS = {"float32", "float16", "bfloat16"}
 _READABLE = _FLOATS | {"bool", "uint8", "int32", "int64"}
@@ -145,7 +146,7 @@ class Lowering:
     def _loaded(self, name: str, variable: str) -> Lazy:
         tensor = self.program.tensors[name]
         dims = dims_of(tensor.shapes)
-        return Lazy(ir.load(Buffer(variable, tensor.dtype, dims)), dims, tensor.dtype)
+        return Lazy(ir.load(Buffer(variable, tensor.dtype, dims, _breaks(tensor))), dims, tensor.dtype)
 
     def _resolved(self, code: str) -> str:
         """`code`, with the sizes of pending tensors read from tensors that exist."""
@@ -226,6 +227,17 @@ class Lowering:
         for name, lazy in self.pending.items():
             self.pending[name] = self.fuser.current(lazy)
         self.fuser.stored = {key: load for key, load in self.fuser.stored.items() if not depends(key, load)}
+
+
+def _breaks(tensor: Tensor) -> tuple[int, ...]:
+    """Where a view, such as a slice or a chunk, skips memory. One that cannot be read in vectors is copied."""
+    shape, strides = tensor.shapes[0], tensor.strides[0]
+    dims = [dim for dim, size in enumerate(shape) if size > 1]
+    if dims and strides[dims[-1]] != 1:
+        return ()
+    return tuple(
+        dim for dim, inner in itertools.pairwise(dims) if strides[dim] != strides[inner] * shape[inner]
+    )
 
 
 def _parsed(source: str) -> Any:

@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 from kernelhone.errors import TaskError
-from kernelhone.records.graph import Argument, Graph, Node, Program
+from kernelhone.records.graph import Argument, Graph, Node, Program, Tensor
 from kernelhone.records.task import Sizes
 from kernelhone.tasks.graph.recorder import Recorder
 from kernelhone.tasks.graph.symbols import symbolic
@@ -97,9 +97,9 @@ def _merged(first: Program, second: Program) -> Program:
         args = [argument(*pair) for pair in zip(a.args, b.args, strict=True)]
         return replace(a, args=args, kwargs={key: argument(a.kwargs[key], b.kwargs[key]) for key in a.kwargs})
 
-    tensors = {
-        name: replace(tensor, shapes=tensor.shapes + second.tensors[name].shapes)
-        for name, tensor in first.tensors.items()
-    }
+    def tensor(a: Tensor, b: Tensor) -> Tensor:
+        return replace(a, shapes=a.shapes + b.shapes, strides=a.strides + b.strides)
+
+    tensors = {name: tensor(each, second.tensors[name]) for name, each in first.tensors.items()}
     nodes = [node(*pair) for pair in zip(first.nodes, second.nodes, strict=True)]
     return replace(first, tensors=tensors, nodes=nodes)

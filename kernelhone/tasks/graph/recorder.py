@@ -155,7 +155,8 @@ class Recorder(TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             storage = self._storages.setdefault(tensor.untyped_storage()._cdata, len(self._storages))
             dtype = str(tensor.dtype).removeprefix("torch.")
-            self.tensors[name] = Tensor([tuple(tensor.shape)], dtype, storage, not tensor.is_meta)
+            layout = [tuple(tensor.shape)], [tensor.stride()]
+            self.tensors[name] = Tensor(*layout, dtype, storage, not tensor.is_meta)
         self._viewers[storage] += id(tensor) not in self._names
         self._names[id(tensor)] = name, tensor
         return self.tensors[name]

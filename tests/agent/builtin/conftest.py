@@ -19,6 +19,18 @@ from kernelhone.tasks.load import Task
 from kernelhone.tasks.modules import construct
 
 HEADER = "import math\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+TASK = """{top}
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        {setup}
+
+    def forward(self, {names}):
+        {lines}
+
+def get_inputs():
+    return [{values}]
+"""
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 NUMBERS = itertools.count()
 
@@ -129,10 +141,7 @@ def task():
 
     def task(body, setup="pass", top="", **inputs):
         lines = dedent(body).strip().replace("\n", "\n        ")
-        return (
-            f"{top}\nclass Model(nn.Module):\n    def __init__(self):\n        super().__init__()\n        {setup}\n"
-            f"    def forward(self, {', '.join(inputs)}):\n        {lines}\n"
-            f"def get_inputs():\n    return [{', '.join(inputs.values())}]\n"
-        )
+        names, values = ", ".join(inputs), ", ".join(inputs.values())
+        return TASK.format(top=top, setup=setup, names=names, lines=lines, values=values)
 
     return task

@@ -99,6 +99,15 @@ def test_a_view_follows_a_kernel_on_a_transposed_tensor(fuse, task):
     fuse(task("return x.T.relu().T.view(-1).cumsum(0)", x="torch.randn(3, 8)")).check()
 
 
+@pytest.mark.parametrize("language", Language)
+def test_chunks_are_read_where_they_lie(fuse, task, language):
+    body = "a, b = x.transpose(0, 1).chunk(2, -1)\nreturn (F.silu(a) * b).softmax(0)"
+    fused = fuse(task(body, top="width = 16", x="torch.randn(3, 5, 2 * width)"), language)
+    fused.check()
+    fused.check({"width": 7})
+    assert [plan["PITCH0_0"] for plan in fused.plans] == [32, 21]  # misaligned ones are copied
+
+
 def test_a_residual_is_stored_by_the_norm_that_reads_it(fuse, task):
     body = "x = x + y\nreturn F.layer_norm(x, (8,)) @ y.T, x"
     fused = fuse(task(body, x="torch.randn(3, 8)", y="torch.randn(3, 8)"), "cuda")

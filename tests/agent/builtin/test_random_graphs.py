@@ -17,6 +17,8 @@ POINTWISE = [
     "torch.maximum(x, y)",
     "torch.where(y > 0, x, -x)",
     "x.unsqueeze(0)",
+    "torch.cat([x, x + 1], {dim}).chunk(2, {dim})[1]",
+    "x.transpose(0, {dim})",
     "x.transpose(0, -1).sin().transpose(0, -1)",
 ]
 REDUCING = [

@@ -17,7 +17,7 @@ _EXACT_INTEGERS = 2**24  # in float32
 def _reduced(fuser: Fuser, losses: Lazy, reduction: str) -> Lazy:
     if reduction == "batchmean":
         rows = along(fuser, losses)
-        return rows.each_row(rows.sum() / rows.tensor.count(rows.dims[:1]))
+        return rows.each_row(rows.sum() / rows.tensor.elements(rows.dims[:1]))
     return losses if reduction == "none" else (total if reduction == "sum" else mean)(fuser, losses)
 
 
@@ -86,7 +86,7 @@ def cross_entropy(
     chosen = rows.sum(where(apply("eq", ir.make("index", detail=rows.tensor.dims[1]), label), rows.x, 0))
     # PyTorch stops at a label that is out of range. A kernel cannot, so it answers NaN.
     loss = where(
-        apply("and", label > -1, label < rows.count), top - chosen + apply("log", exponentials), math.nan
+        apply("and", label > -1, label < rows.length), top - chosen + apply("log", exponentials), math.nan
     )
 
     def counted(label: Expr) -> Expr:

@@ -36,7 +36,7 @@ def rms_norm(fuser: Fuser, x: Lazy, shape: list[Any], weight: Any, eps: Number |
     if eps is None and x.dtype != "float32":
         raise Unsupported  # the default differs between PyTorch's versions
     rows = along(fuser, x, list(range(-len(shape), 0)))
-    square = rows.sum(rows.x * rows.x) / rows.count + operand(_FLOAT_EPSILON if eps is None else eps)
+    square = rows.sum(rows.x * rows.x) / rows.length + operand(_FLOAT_EPSILON if eps is None else eps)
     return _affine(fuser, rows.each_element(rows.x * ir.let("scale", apply("rsqrt", square))), weight, None)
 
 

@@ -23,8 +23,8 @@ class Rows(NamedTuple):
         return self.tensor.expr
 
     @property
-    def count(self) -> Expr:
-        return self.tensor.count(self.dims)
+    def length(self) -> Expr:
+        return self.tensor.elements(self.dims)
 
     def reduce(self, kind: str, value: Operand | None = None) -> tuple[Expr, ...]:
         return ir.reduce(kind, self.x if value is None else value, self.axes)
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
 def along(fuser: Fuser, x: Lazy, dim: Any = None) -> Rows:
     """No dimension means all of them."""
     listed = dim if isinstance(dim, list) else [] if dim is None else [dim]
-    dims = sorted(x.index(int(fuser.fixed(each))) for each in listed) or list(range(len(x.dims)))
+    dims = sorted(x.wrapped(int(fuser.fixed(each))) for each in listed) or list(range(len(x.dims)))
     return Rows(fuser.reducible(x, x.axes(dims)), dims, x.axes(dims))
 
 
@@ -60,7 +60,7 @@ def _logsumexp(rows: Rows) -> Expr:
 
 
 total = rule("sum")(_reduction(Rows.sum))
-mean = rule("mean")(_reduction(lambda rows: rows.sum() / rows.count))
+mean = rule("mean")(_reduction(lambda rows: rows.sum() / rows.length))
 rule("logsumexp")(_reduction(_logsumexp))
 _amax = rule("amax")(_reduction(lambda rows: rows.reduce("max")[0]))
 _amin = rule("amin")(_reduction(lambda rows: -rows.reduce("max", -rows.x)[0]))
@@ -108,7 +108,7 @@ def deviation(fuser: Fuser, *args: Any, **kwargs: Any) -> Lazy:
     return fuser.map(lambda var: apply("sqrt", var), variance(fuser, *args, **kwargs))
 
 
-def length(fuser: Fuser, rows: Rows, p: Any) -> Expr:
+def _magnitude(fuser: Fuser, rows: Rows, p: Any) -> Expr:
     """The 1-norm or 2-norm of each row."""
     order = 2 if p == "fro" else p if isinstance(p, str) else fuser.fixed(p)
     if order not in (1, 2):
@@ -119,7 +119,7 @@ def length(fuser: Fuser, rows: Rows, p: Any) -> Expr:
 @rule("norm")
 def norm(fuser: Fuser, x: Lazy, p: Any = 2, dim: Any = None, keepdim: bool = False) -> Lazy:
     rows = along(fuser, x, dim)
-    return rows.each_row(length(fuser, rows, 2 if p is None else p), keepdim)
+    return rows.each_row(_magnitude(fuser, rows, 2 if p is None else p), keepdim)
 
 
 @rule("torch.linalg.vector_norm")
@@ -130,7 +130,7 @@ def vector_norm(fuser: Fuser, x: Lazy, ord: Any = 2, dim: Any = None, keepdim: b
 @rule("F.normalize")
 def normalize(fuser: Fuser, x: Lazy, p: Any, dim: Any, eps: Number) -> Lazy:
     rows = along(fuser, x, dim)
-    return rows.each_element(rows.x / clamp(length(fuser, rows, p), min=operand(eps)))
+    return rows.each_element(rows.x / clamp(_magnitude(fuser, rows, p), min=operand(eps)))
 
 
 def _softmax_state(fuser: Fuser, x: Lazy, dim: Any) -> tuple[Rows, Expr, Expr]:

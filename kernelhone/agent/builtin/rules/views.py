@@ -41,6 +41,6 @@ def unsqueeze(fuser: Fuser, x: Lazy, dim: Number) -> Lazy:
 
 @rule("squeeze")
 def squeeze(fuser: Fuser, x: Lazy, dim: Any) -> Lazy:
-    if isinstance(dim, list) or x.dims[index := x.index(int(fuser.fixed(dim)))]:
+    if isinstance(dim, list) or x.dims[index := x.wrapped(int(fuser.fixed(dim)))]:
         raise Unsupported
     return x.reduced(x.expr, [index], keepdim=False)
