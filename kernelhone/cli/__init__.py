@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kernelhone.cli import browse, doctor, evaluate, optimize, profile, tasks
+from kernelhone.cli import browse, doctor, evaluate, export, optimize, profile, tasks
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -21,6 +21,7 @@ app.command()(profile.profile)
 app.command()(browse.runs)
 app.command()(browse.show)
 app.command()(tasks.tasks)
+app.command()(export.export)
 app.command()(doctor.doctor)
 
 

@@ -1,0 +1,49 @@
+"""The task's own models and inputs, for the package's test and benchmark."""
+
+import copy
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from kernelhone.tasks.weights import silence_dropout
+
+from . import package
+from .modules import DropoutOff
+from .patching import accelerated
+from .values import join, split
+
+_DTYPE = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(package.RECORD["precision"])
+
+
+def use_verified_precision() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = package.RECORD["precision"] == "tf32"
+
+
+def models(task: ModuleType, device: str) -> tuple[nn.Module, nn.Module]:
+    """The reference and the package's `Model`, with equal weights, in the mode that was verified."""
+    args, kwargs = package.arguments(getattr(task, "get_init_inputs", list)())
+    kind = package.load("reference").Model
+    reference, model = (each(*args, **kwargs).to(device, _DTYPE) for each in (kind, accelerated(kind)))
+    model.load_state_dict(copy.deepcopy(reference.state_dict()))
+    for each in (reference, model):
+        silence_dropout(each)
+    return reference, model
+
+
+def inputs(task: ModuleType, device: str) -> Any:
+    """Positional and keyword arguments."""
+    tensors: list[torch.Tensor] = []
+    numbers: list[Any] = []
+    skeleton = split(package.arguments(task.get_inputs()), tensors, numbers)
+    placed = [each.detach().to(device, _DTYPE if each.is_floating_point() else None) for each in tensors]
+    return join(skeleton, placed, numbers)
+
+
+def has_dropout(model: nn.Module, arguments: Any) -> bool:
+    """Whether `forward` calls dropout as a function, which only eval mode turns off."""
+    args, kwargs = copy.deepcopy(arguments)
+    with DropoutOff() as dropout:
+        copy.deepcopy(model)(*args, **kwargs)
+    return dropout.needed

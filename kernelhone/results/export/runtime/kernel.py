@@ -1,0 +1,121 @@
+"""Builds the candidate for a live module, and gives it that module's weights."""
+
+from collections import Counter
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from kernelhone.tasks.weights import matched, silence_dropout, weights
+
+from . import package
+from .modules import DropoutOff, Weights, classes, plain_class, run, seeded, settings, shell, version
+from .package import Unfit
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_writes: Counter[int] = Counter()  # by storage, for every module that shares it
+
+
+class Kernel:
+    """The candidate, in the mode that it was verified in. It keeps no weights of its own."""
+
+    def __init__(self, live: nn.Module, arguments: Arguments | None, device: torch.device) -> None:
+        """`arguments` are those that `live` was built with, or None to try the task's."""
+        reference = package.load("reference")
+        dtype = next((each.dtype for each in live.parameters() if each.is_floating_point()), None)
+        with torch.inference_mode(False), torch.no_grad():
+            with seeded(), device:
+                arguments = arguments or package.arguments(getattr(reference, "get_init_inputs", list)())
+            twin = _built(reference.Model, arguments, device)
+            candidate = _built(package.load("candidate").ModelNew, arguments, device)
+            if classes(live) != classes(twin):
+                raise Unfit("its submodules are not those that were verified")
+            if (theirs := settings(live)) == (ours := settings(twin)):
+                self._names = matched(weights(candidate), weights(twin))
+                kept = set(self._names.values())
+                blanks = {n: t.to("meta") for n, t in weights(candidate).items() if n in kept}
+                self._template = shell(candidate, blanks).to(dtype=dtype)
+            elif settings(candidate) == ours:
+                self._names = {name: name for name in weights(live)}
+                self._template = _grafted(live, candidate)
+            else:
+                name = next(name for name in theirs | ours if theirs.get(name) != ours.get(name))
+                raise Unfit(
+                    f"{name.lstrip('.') or 'its list of members'} is not what its constructor makes of the "
+                    "arguments known. Give patch the arguments after the model"
+                )
+        silence_dropout(twin)
+        silence_dropout(self._template)
+        self.modes = [part.training for part in twin.modules()]
+        self.derives = callable(getattr(self._template, "prepare", None))
+        self.has_dropout = False  # the first-call check finds out
+        self._buffers = next(self._template.buffers(), None) is not None
+        self._held: tuple[nn.Module, Weights, list[Any]] | None = None
+
+    def holding(self, given: Weights) -> nn.Module:
+        """A new copy of the candidate on these weights, with its derived ones."""
+        model = shell(self._template, {ours: given[theirs] for theirs, ours in self._names.items()})
+        if self.derives:
+            model.prepare()  # type: ignore[operator]
+        return model
+
+    def __call__(self, given: Weights, args: Any, kwargs: Any, grad: bool) -> Any:
+        if self.derives and (grad or torch.cuda.is_current_stream_capturing()):
+            # Derived afresh, so that they are part of the autograd graph, or of each replay.
+            return self._run(self.holding(given), args, kwargs)
+        marks = _marks(given) if self.derives else []
+        held = self._held
+        if held is None or marks != held[2] or not _same(given, held[1]):
+            with torch.no_grad():
+                held = self._held = (self.holding(given), given, marks)
+        with torch.no_grad() if self.derives else nullcontext():
+            output = self._run(held[0], args, kwargs)
+        if self.derives:
+            _arm(given)
+        return output
+
+    def _run(self, model: nn.Module, args: Any, kwargs: Any) -> Any:
+        with DropoutOff() if self.has_dropout else nullcontext():
+            return run(model, args, kwargs) if self._buffers else model.forward(*args, **kwargs)
+
+
+def _built(kind: Any, arguments: Arguments, device: torch.device) -> nn.Module:
+    with seeded(), device:
+        return kind(*arguments[0], **arguments[1]).to(device)
+
+
+def _grafted(live: nn.Module, candidate: nn.Module) -> nn.Module:
+    """Where the two constructors do the same, the live module's settings can stand in for its arguments."""
+    copy = shell(live, {name: tensor.detach().to("meta") for name, tensor in weights(live).items()})
+    for part, model in zip(copy.modules(), candidate.modules(), strict=True):
+        part.__class__, part.training = plain_class(model), model.training
+    return copy
+
+
+def _same(these: Weights, those: Weights) -> bool:
+    return these is those or all(tensor is those[name] for name, tensor in these.items())
+
+
+def _arm(given: Weights) -> None:
+    """Mark storages as copy-on-write. With no other owner, a write copies nothing and clears the mark.
+
+    Version counters alone would miss writes through `.data`, by other kernels, and in inference mode.
+    """
+    for tensor in given.values():
+        with suppress(
+            RuntimeError
+        ):  # mapped and shared memory cannot be marked, so it always counts as written
+            torch._lazy_clone(tensor)
+
+
+def _marks(given: Weights) -> list[Any]:
+    """Differs from the last call's if any weight has been written, moved or replaced since."""
+    marks = []
+    for tensor in given.values():
+        storage = tensor.untyped_storage()._cdata
+        if not torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
+            _writes[storage] += 1
+        marks.append((storage, tensor.storage_offset(), _writes[storage], version(tensor)))
+    return marks

@@ -1,0 +1,169 @@
+"""Copies, compares and watches modules."""
+
+import operator
+import random
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from kernelhone.tasks.weights import DROPOUTS, weights
+
+from .package import definition
+from .values import split
+
+Weights = Mapping[str, torch.Tensor]
+
+ACCELERATOR = "_accelerator"
+_MACHINERY = {*vars(nn.Module()), ACCELERATOR, "_compiled_call_impl", "_flat_weight_refs", "_flat_weights"}
+_STATISTICS = ("_mean", "_var", "num_batches_tracked")
+
+
+def plain_class(module: nn.Module) -> Any:
+    """Its class from before it was patched."""
+    return vars(type(module)).get("_reference_class", type(module))
+
+
+def shell(module: nn.Module, new: Weights) -> nn.Module:
+    """An unpatched copy that holds the weights `new`. It shares every other tensor, and costs no memory."""
+    own = weights(module)
+    swaps: dict[int, Any] = {id(own[name]): tensor for name, tensor in new.items()}
+    swaps |= {id(part): object.__new__(plain_class(part)) for part in module.modules()}
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, swapped(value.__self__))
+        if type(value) in (list, tuple, set):
+            return type(value)(map(swapped, value))
+        if isinstance(value, dict):
+            copy = value.copy()
+            copy.update({key: swapped(item) for key, item in value.items()})
+            return copy
+        return swaps.get(id(value), value)
+
+    for part in module.modules():
+        state = {name: swapped(value) for name, value in vars(part).items() if name != ACCELERATOR}
+        vars(swaps[id(part)]).update(state, _compiled_call_impl=None)
+    return swaps[id(module)]
+
+
+def run(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    """Call `forward`. A buffer that it replaces is updated in place instead, since others hold it."""
+    held = [(part._buffers, *item) for part in module.modules() for item in part._buffers.items()]
+    output = module.forward(*args, **kwargs)
+    for buffers, name, old in held:
+        if old is not None and (new := buffers[name]) is not None and new is not old:
+            buffers[name] = old.set_(new) if new.shape != old.shape else old.copy_(new)
+    return output
+
+
+def is_statistic(name: str) -> bool:
+    return name.endswith(_STATISTICS)
+
+
+def constants(module: nn.Module) -> list[torch.Tensor]:
+    """Masks and tables: the tensors whose values no check varies, and that a kernel may rely on."""
+    buffers = [buffer for name, buffer in module.named_buffers() if not is_statistic(name)]
+    return buffers + [
+        each for part in module.modules() for each in vars(part).values() if torch.is_tensor(each)
+    ]
+
+
+def version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def settings(module: nn.Module) -> dict[str, Any]:
+    """All that the constructor decided, but for classes and the values of tensors."""
+    found: dict[str, Any] = {}
+    for path, part in module.named_modules():
+        found[path] = [*part._modules, *part._parameters, *part._buffers]
+        for name, value in vars(part).items():
+            if name not in _MACHINERY:
+                tensors: list[torch.Tensor] = []
+                numbers: list[Any] = []
+                outline = _portable(split(value, tensors, numbers))
+                found[f"{path}.{name}"] = (outline, numbers, [each.shape for each in tensors])
+    return found | {f"{name}.shape": tensor.shape for name, tensor in weights(module).items()}
+
+
+def classes(module: nn.Module) -> list[Any]:
+    return [_portable(plain_class(part)) for part in module.modules()]
+
+
+def _portable(value: Any) -> Any:
+    """Makes the user's classes and functions equal to our copies of them."""
+    if isinstance(value, tuple):
+        return tuple(map(_portable, value))
+    if isinstance(value, type) and not value.__module__.startswith(("torch.", "builtins")):
+        return definition(value) or value
+    if isinstance(value, types.MethodType):
+        return _portable(value.__func__)
+    if isinstance(value, types.FunctionType):
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        numbers = [each for each in closure if isinstance(each, int | float)]
+        return value.__qualname__, value.__code__.co_code, value.__code__.co_consts, numbers
+    return value
+
+
+class Stamp:
+    """Tells quickly whether an attribute, weight, hook or submodule has been added, removed or replaced."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._views: list[Any] = []
+        for part in module.modules():
+            watched = [part._parameters, part._buffers, part._modules]
+            watched += [] if part is module else [part._forward_hooks, part._forward_pre_hooks]
+            watched += [] if part is module else [part._backward_hooks, part._backward_pre_hooks]
+            own = [value for name, value in vars(part).items() if name not in _MACHINERY]
+            watched += [each for each in own if isinstance(each, dict)]
+            watched += [vars(each) for each in (part, *own) if isinstance(getattr(each, "__dict__", 0), dict)]
+            self._views += [each.values() for each in watched] + [each for each in own if type(each) is list]
+        self._seen = list(chain.from_iterable(self._views))
+
+    def holds(self) -> bool:
+        now = list(chain.from_iterable(self._views))
+        return len(now) == len(self._seen) and all(map(operator.is_, now, self._seen))
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """The same random numbers each time, and none taken from the user's program."""
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    states, python = [each.get_state() for each in generators], random.getstate()
+    for generator in generators:
+        generator.manual_seed(0)
+    random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+class DropoutOff(TorchFunctionMode):
+    """Turns off functional dropout, as it was when the kernel was verified."""
+
+    _DROPOUTS = frozenset(getattr(nn.functional, name) for name in DROPOUTS)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.needed = False
+
+    def __torch_function__(self, func: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._DROPOUTS and kwargs["training"] and kwargs["p"]:
+            self.needed = True
+            kwargs = kwargs | {"training": False}
+        elif func is nn.functional.scaled_dot_product_attention:
+            self.needed |= bool(args[4] if len(args) > 4 else kwargs.get("dropout_p"))
+            args, kwargs = (
+                ((*args[:4], 0.0, *args[5:]), kwargs) if args[4:] else (args, kwargs | {"dropout_p": 0.0})
+            )
+        return func(*args, **kwargs)

@@ -1,0 +1,70 @@
+"""Takes arguments and results apart into tensors, numbers and a skeleton. `torch.compile` traces this."""
+
+import dataclasses
+import enum
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+Skeleton = tuple[Any, ...]  # a kind, then keys and children; hashable where the constants are
+
+_CONSTANTS = (bool, str, torch.dtype, torch.device, enum.Enum, type, types.FunctionType, types.ModuleType)
+
+
+def split(value: Any, tensors: list[torch.Tensor], numbers: list[Any]) -> Skeleton:
+    """Appends to `tensors` and `numbers`."""
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return ("tensor",)
+    if value is None or isinstance(value, _CONSTANTS):
+        return ("constant", value)
+    if isinstance(value, (int, float, torch.SymInt)):
+        numbers.append(value)
+        return ("float",) if isinstance(value, float) else ("int",)
+    if isinstance(value, (tuple, list)):
+        return ("sequence", type(value), (), tuple([split(item, tensors, numbers) for item in value]))
+    if isinstance(value, dict):
+        kind, items = "dict", value
+    elif isinstance(value, torch.nn.Module) or not (callable(value) or (fields := _fields(value)) is None):
+        kind, items = "object", vars(value) if isinstance(value, torch.nn.Module) else fields or {}
+    else:
+        return ("constant", frozenset(value) if isinstance(value, set) else value)
+    return (
+        kind,
+        type(value),
+        tuple(items),
+        tuple([split(item, tensors, numbers) for item in items.values()]),
+    )
+
+
+def join(skeleton: Skeleton, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> Any:
+    return _join(skeleton, iter(tensors), iter(numbers))
+
+
+def _join(skeleton: Skeleton, tensors: Iterator[torch.Tensor], numbers: Iterator[Any]) -> Any:
+    kind = skeleton[0]
+    if kind == "constant":
+        return skeleton[1]
+    if len(skeleton) == 1:
+        return next(tensors if kind == "tensor" else numbers)
+    _, make, keys, children = skeleton
+    items = [_join(child, tensors, numbers) for child in children]
+    if kind == "sequence":
+        return make(*items) if hasattr(make, "_fields") else make(items)
+    if kind == "dict":
+        named = dict(zip(keys, items, strict=True))
+        return make(**named) if dataclasses.is_dataclass(make) else make(named)
+    made = make.__new__(make)
+    for key, item in zip(keys, items, strict=True):
+        object.__setattr__(made, key, item)
+    return made
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if hasattr(value, "__dict__"):
+        return value.__dict__
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
