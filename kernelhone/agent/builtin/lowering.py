@@ -230,7 +230,7 @@ class Lowering:
 
 
 def _breaks(tensor: Tensor) -> tuple[int, ...]:
-    """Where a view, such as a slice or a chunk, skips memory. One that cannot be read in vectors is copied."""
+    """Where a view, such as a slice, skips memory. One that cannot be read in vectors is copied."""
     shape, strides = tensor.shapes[0], tensor.strides[0]
     dims = [dim for dim, size in enumerate(shape) if size > 1]
     if dims and strides[dims[-1]] != 1:

@@ -58,6 +58,8 @@ def test_it_works_at_traced_and_untraced_sizes(block):
     "change",
     [
         lambda model, arguments: model.train(),
+        lambda model, arguments: model.requires_grad_(),
+        lambda model, arguments: arguments["x"].requires_grad_(),
         lambda model, arguments: setattr(model.config, "causal", False),
         lambda model, arguments: model.layers.append(torch.nn.Identity()),
         lambda model, arguments: setattr(model, "norm", torch.nn.GroupNorm(1, 10)),
