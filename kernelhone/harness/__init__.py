@@ -10,4 +10,8 @@ __all__ = ["Bench", "Benches", "Harness", "Options", "connect"]
 
 def connect(options: Options, ray: str | None = None) -> AbstractContextManager[Benches]:
     """The harness of this machine, or that of the Ray cluster at the address `ray`."""
-    return Harness(options)
+    if ray is None:
+        return Harness(options)
+    from kernelhone.harness import cluster
+
+    return cluster.connect(options, ray)

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
@@ -22,7 +21,6 @@ from kernelhone.records.profile import Profile
 from kernelhone.records.task import Sizes
 from kernelhone.tasks.files import find_task
 
-OPENING_SECONDS = 600
 CLOSED = "The task was closed before the harness could answer."
 _MOST_AT_ONCE = 8
 _ANSWERS: dict[type, Any] = {
@@ -141,12 +139,9 @@ class Harness:
         self, path: Path, sizes: Sizes, vary: dict[str, list[int]], folder: Path
     ) -> Iterator[Referee]:
         """Start a referee that works in `folder`, on the GPU whose turn it is."""
-        with self._turn() as turn:
-            process = self._template.spawn(Spawn("referee"))
-            with closing(_Process(process, self._at_once, self._cores)) as referee:
-                referee.open(
-                    requests.Open(str(path), sizes, vary, self.options, _environment(), str(folder), turn)
-                )
+        with self._turn() as turn, closing(self._template.spawn(Spawn("referee"))) as child:
+            request = requests.Open(str(path), sizes, vary, self.options, _environment(), str(folder), turn)
+            with closing(_Process(child, request, self._at_once, self._cores)) as referee:
                 self._gpus = referee.opened.gpus
                 yield referee
 
@@ -164,28 +159,16 @@ class Harness:
 class _Process:
     """A referee on this machine."""
 
-    opened: Opened
-
-    def __init__(self, child: Child, capacity: int, cores: threading.Semaphore) -> None:
+    def __init__(
+        self, child: Child, request: requests.Open, capacity: int, cores: threading.Semaphore
+    ) -> None:
         self._child, self.capacity, self._cores = child, capacity, cores
+        self._patience = request.options.task_timeout
         self._lock = threading.Lock()
         self._closed = False
-
-    def open(self, request: requests.Open) -> None:
-        deadline = time.monotonic() + OPENING_SECONDS
-
-        def waiting() -> None:
-            if time.monotonic() > deadline:
-                raise TaskError(
-                    f"{request.path} was given up after {OPENING_SECONDS} s of loading and running its own "
-                    "code. Look for an endless loop or a wait in it, or lower its sizes with --set."
-                )
-
-        channel = Channel(self._child.channel.link)
-        channel.poll_with(waiting)
         with self._connected():
-            channel.send(request)
-            self.opened = _answer(channel, Opened)
+            child.channel.send(request)
+            self.opened: Opened = _answer(child.channel, Opened)
 
     def ask(self, request: requests.Request) -> Any:
         """Each request has a channel of its own, so that they can overlap."""
@@ -212,7 +195,10 @@ class _Process:
                     raise SetupError(CLOSED) from error
                 status = self._child.wait(2)
             if status == -signal.SIGALRM:
-                raise TaskError("The task's own code hangs. If it is only slow, raise --timeout.") from error
+                raise TaskError(
+                    f"The task's own code hangs: it was given up after {self._patience} s. "
+                    "If it is only slow, raise --timeout."
+                ) from error
             raise SetupError(
                 f"The process that runs the task's reference {ending(status)}. "
                 "If it ran out of memory, lower the task's sizes with --set."

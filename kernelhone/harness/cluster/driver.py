@@ -1,0 +1,159 @@
+"""The cluster as the main process sees it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent import futures
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from kernelhone.errors import KernelhoneError, SetupError, UsageError
+from kernelhone.harness import gpus
+from kernelhone.harness.client import CLOSED, Bench
+from kernelhone.harness.cluster import node
+from kernelhone.harness.cluster.node import Kind, Order, Reply, Subject
+from kernelhone.harness.cluster.parcel import pack
+from kernelhone.harness.requests import Opened, Options, Request
+from kernelhone.tasks.files import find_task
+
+RETRIES = 3
+NO_NODE_SECONDS = 300  # long enough for an autoscaler to replace the last node
+_POLL_SECONDS = 1
+_MODEL, _NODE = "ray.io/accelerator-type", "ray.io/node-id"
+
+
+class Cluster:
+    """Uses the nodes of one kind: that of the first to open a task, among those with the chosen GPU."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._lock = threading.Lock()  # held for each call of Ray, so that none follows `close`
+        self._closed = False
+        self._kind: Kind | None = None
+        self._unlike: set[str] = set()
+        nodes = [each for each in ray.nodes() if each["Alive"]]
+        self._resource = "GPU" if any(each["Resources"].get("GPU") for each in nodes) else "CPU"
+        self._model = _choose(nodes, options.gpu) if self._resource == "GPU" else None
+        self.capacity = max(1, self._places())
+        # By default Ray ends a worker after each task that takes a GPU, and the warm harness with it.
+        self._serve = ray.remote(max_calls=0, max_retries=RETRIES, retry_exceptions=[SetupError])(node.serve)
+
+    @contextmanager
+    def open(
+        self, task: str, sizes: Mapping[str, int] = {}, vary: Mapping[str, list[int]] = {}
+    ) -> Iterator[Bench]:
+        subject = Subject(pack(find_task(task), Path.cwd()), dict(sizes), dict(vary))
+        with closing(_Remote(self, subject)) as referee:
+            yield Bench(referee, self.options)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def ask(self, subject: Subject, request: Request | None, closed: threading.Event) -> Any:
+        while True:
+            reply = self._run(Order(self.options, subject, self._kind, request), closed)
+            with self._lock:
+                self._kind = self._kind or reply.kind
+                if reply.kind == self._kind:
+                    return reply.answer
+                self._unlike.add(reply.node)
+
+    def _run(self, order: Order, closed: threading.Event) -> Reply:
+        try:
+            with self._calling():
+                task = self._serve.options(**self._needs()).remote(
+                    node.VERSION, msgspec.msgpack.encode(order)
+                )
+                future = task.future()
+            served = time.monotonic()
+            while not futures.wait([future], _POLL_SECONDS).done:
+                with self._calling():
+                    served = time.monotonic() if self._places() else served
+                    if closed.is_set() or time.monotonic() - served > NO_NODE_SECONDS:
+                        ray.cancel(task)
+                        raise SetupError(CLOSED if closed.is_set() else self._no_node())
+            return future.result()
+        except (RayError, ConnectionError) as error:
+            raise _explained(error) from error
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise SetupError(CLOSED)
+            yield
+
+    def _needs(self) -> dict[str, Any]:
+        labels = {_MODEL: self._model} if self._model else {}
+        if self._unlike:
+            labels[_NODE] = f"!in({','.join(sorted(self._unlike))})"
+        return {"num_cpus": 1, "num_gpus": int(self._resource == "GPU"), "label_selector": labels}
+
+    def _places(self) -> int:
+        """How many requests the living nodes of our kind can run at once."""
+        return sum(
+            int(min(each["Resources"].get(name, 0) for name in (self._resource, "CPU")))
+            for each in ray.nodes()
+            if each["Alive"]
+            and each["NodeID"] not in self._unlike
+            and self._model in (None, each["Labels"].get(_MODEL))
+        )
+
+    def _no_node(self) -> str:
+        wanted = self._kind.device if self._kind else self._model or self._resource
+        return (
+            f"For {NO_NODE_SECONDS} s the Ray cluster has had no node like the one that the work began on "
+            f"({wanted}). Add one, and run the same command again."
+        )
+
+
+class _Remote:
+    """A referee that is on whichever node takes each request."""
+
+    def __init__(self, cluster: Cluster, subject: Subject) -> None:
+        self._cluster, self._subject, self._closed = cluster, subject, threading.Event()
+        self.capacity = cluster.capacity
+        self.opened: Opened = cluster.ask(subject, None, self._closed)
+
+    def ask(self, request: Request) -> Any:
+        if self._closed.is_set():
+            raise SetupError(CLOSED)
+        return self._cluster.ask(self._subject, request, self._closed)
+
+    def close(self) -> None:
+        self._closed.set()
+
+
+def _choose(nodes: list[dict[str, Any]], wanted: str | None) -> str | None:
+    """Ray's name for the GPU that --gpu asks for, or else for the one that the cluster has most of."""
+    counts: Counter[str] = Counter()
+    for each in nodes:
+        if model := each["Labels"].get(_MODEL):
+            counts[model] += each["Resources"].get("GPU", 0)
+    models = sorted(+counts, key=lambda model: (-counts[model], model))
+    if not (wanted and models):
+        return next(iter(models), None)
+    name = gpus.named(wanted).name
+    for model in models:
+        if model.replace("-", "").removeprefix("GeForce").removesuffix("G") == name:
+            return model
+    raise UsageError(
+        f"The Ray cluster has no {name}, only {', '.join(models)}. Name one of those with --gpu."
+    )
+
+
+def _explained(error: Exception) -> KernelhoneError:
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    if isinstance(cause, KernelhoneError):
+        return type(cause)(f"On a Ray node: {cause}")
+    return SetupError(
+        f"The Ray cluster could not run a request: {str(cause).strip()}\n"
+        f"Check that its nodes are up, and that each has kernelhone {node.VERSION} installed."
+    )
