@@ -1,1 +1,19 @@
 """Turns a PyTorch module into a faster, checked CUDA or Triton kernel."""
+
+from typing import TYPE_CHECKING
+
+from kernelhone.errors import KernelhoneError
+
+if TYPE_CHECKING:
+    from kernelhone.api import evaluate, optimize
+
+__all__ = ["KernelhoneError", "evaluate", "optimize"]
+
+
+def __getattr__(name: str) -> object:
+    """Every candidate imports this package, so the API waits until it is asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kernelhone import api
+
+    return getattr(api, name)

@@ -9,18 +9,11 @@ from rich.text import Text
 
 from kernelhone.agent.settings import Settings
 from kernelhone.cli import render
-from kernelhone.records.exchange import Advice, Usage
-from kernelhone.records.run import Attempt, Author, Exchange, Run
-from kernelhone.records.task import Language
+from kernelhone.records.exchange import Advice
+from kernelhone.records.run import Attempt, Exchange, Run, Status
+from kernelhone.records.words import AUTHORS, LANGUAGES, cost, origin, spending  # noqa: F401
 
-LANGUAGES = {Language.TRITON: "Triton", Language.CUDA: "CUDA"}
-AUTHORS = {
-    Author.BUILTIN: "the built-in coder",
-    Author.MODEL: "the model",
-    Author.TUNER: "the tuner",
-    Author.USER: "you",
-}
-_ORIGINS = {Author.BUILTIN: "built-in", Author.TUNER: "tune", Author.USER: "yours"}
+_COLOURS = {Status.RUNNING: "cyan", Status.FINISHED: "", Status.INTERRUPTED: "yellow"}
 _NOT_IN_A_LINE = {"id", "key", "best", "file", "settings", "machine"}
 
 
@@ -50,9 +43,8 @@ def heading(run: Run) -> Text:
     return Text.assemble((run.task, "bold"), target, (f"  run {run.id}", "dim"))
 
 
-def origin(attempt: Attempt) -> str:
-    parents = [f"#{parent}" for parent in attempt.parents]
-    return " ".join([attempt.template or _ORIGINS[attempt.author], *parents])
+def status(value: Status) -> Text:
+    return Text(value, _COLOURS.get(value, "red"))
 
 
 def outcome(attempt: Attempt, best: bool) -> tuple[Text, Text]:
@@ -70,18 +62,6 @@ def advice(given: Advice | None) -> str:
     if given is None:
         return "gave no usable advice"
     return " → ".join(" ".join(part.split()) for part in (given.finding, given.remedy) if part)
-
-
-def cost(usage: Usage) -> str:
-    if usage.cost_usd is None:
-        return "unknown"
-    return f"${usage.cost_usd:.4f}" if 0 < usage.cost_usd < 0.01 else f"${usage.cost_usd:,.2f}"
-
-
-def spending(usage: Usage) -> str:
-    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-    tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
-    return f"{'about ' if usage.estimated else ''}{tokens}, cost {cost(usage)}"
 
 
 def short(path: str) -> str:

@@ -26,16 +26,24 @@ class Terminal(Console):
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
         for text, style, control in super().render(renderable, options):
-            yield Segment(text if control else _UNPRINTABLE.sub("", text), style, control)
+            yield Segment(text if control else printable(text), style, control)
 
 
 out = Terminal()
 err = Terminal(stderr=True)
 
 
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("", text)
+
+
 def json_line(value: Any) -> None:
     """Print a record, or a dict or list of them, as one line of ASCII JSON."""
     print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), flush=True)
+
+
+def hint(text: str) -> None:
+    err.print(f"\n{text}", style="dim", soft_wrap=True)
 
 
 def error(message: str) -> None:

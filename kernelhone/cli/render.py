@@ -9,8 +9,8 @@ from rich.text import Text
 from kernelhone.cli.output import facts
 from kernelhone.records.evaluation import Checked, Evaluation, Interval, KernelReport, Measurement, Verdict
 from kernelhone.records.task import Sizes
+from kernelhone.records.words import BASELINES, count, duration, sizes  # noqa: F401
 
-_BASELINES = {"eager": "eager", "compile": "torch.compile", "eager_tf32": "eager with TF32"}
 _LOOKS = {Verdict.CORRECT: ("✓", "green"), Verdict.UNCHECKED: ("?", "yellow")}
 
 
@@ -56,18 +56,6 @@ def details(evaluation: Evaluation) -> Iterator[tuple[str, RenderableType]]:
         yield "note", note
 
 
-def sizes(values: Sizes) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
-
-
-def duration(ms: float) -> str:
-    return f"{ms * 1000:.3g} µs" if ms < 0.9995 else f"{ms:.4g} ms"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _speed(evaluation: Evaluation) -> Iterator[tuple[str, RenderableType]]:
     measured = evaluation.measurements
     if len(measured) > 1 and evaluation.speedup is not None:
@@ -107,7 +95,7 @@ def _against(baseline: str, ratio: Interval, ms: Interval) -> Text:
     )
     return Text.assemble(
         (f"{ratio.median:.2f}x", "bold"),
-        f" {_BASELINES.get(baseline, baseline)} ",
+        f" {BASELINES.get(baseline, baseline)} ",
         (f"({duration(ms.median)}; 95% interval {ratio.low:.2f}x to {ratio.high:.2f}x)", "dim"),
         remark,
     )

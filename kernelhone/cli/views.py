@@ -1,45 +1,18 @@
-"""What `runs` and `show` print."""
+"""A run as its tree of attempts, and one attempt in full."""
 
 import time
 from collections.abc import Iterator
 
 from rich.console import RenderableType, group
 from rich.padding import Padding
-from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
 
 from kernelhone.cli import describe, render
 from kernelhone.cli.output import facts
+from kernelhone.records import words
 from kernelhone.records.exchange import Ending
-from kernelhone.records.run import Attempt, Exchange, Run, Status
-
-_COLOURS = {Status.RUNNING: "cyan", Status.FINISHED: "", Status.INTERRUPTED: "yellow"}
-
-
-def runs_table(runs: list[Run]) -> Table:
-    table = Table(
-        Column("run", justify="right", style="bold", no_wrap=True),
-        Column("task", overflow="fold"),
-        Column("in", no_wrap=True),
-        Column("model", overflow="fold"),
-        Column("tries", justify="right", no_wrap=True),
-        Column("best", no_wrap=True),
-        Column("cost", justify="right", no_wrap=True),
-        Column("status", no_wrap=True),
-        Column("started", style="dim", no_wrap=True),
-        box=None,
-        header_style="dim",
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    for run in runs:
-        best = (render.score(run.best.evaluation) or Text("correct")) if run.best else Text("none", "dim")
-        model = run.model if len(run.model) <= 32 else f"{run.model[:31]}…"
-        started = time.strftime("%b %d %H:%M", time.localtime(run.started))
-        cells = (run.task, run.language, model, str(run.attempts), best, describe.cost(run.usage))
-        table.add_row(str(run.id), *cells, _status(run), started)
-    return table
+from kernelhone.records.run import Attempt, Exchange, Run
 
 
 @group()
@@ -84,19 +57,17 @@ def attempt_view(
             yield from _exchange(exchange, full)
 
 
-def _status(run: Run) -> Text:
-    return Text(run.status, _COLOURS.get(run.status, "red"))
-
-
 def _run_facts(run: Run) -> Iterator[tuple[str, RenderableType]]:
-    yield "status", _status(run).append(f". {run.reason}" if run.reason else "")
+    yield "status", describe.status(run.status).append(f". {run.reason}" if run.reason else "")
     yield "started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     yield "task", f"version {run.task_version[:12]}, {run.precision} precision"
+    if run.batch_id:
+        yield "batch", str(run.batch_id)
     if run.prompts_hash:
         served = f", served as {', '.join(run.served)}" if run.served else ""
         yield "model", run.model + served
         yield "search", f"{run.strategy}, seed {run.seed}, prompts {run.prompts_hash[:12]}"
-        yield "spent", describe.spending(run.usage)
+        yield "spent", words.spending(run.usage)
     versions = [f"{name} {version}" for name, version in run.machine.versions.items()]
     yield "machine", ", ".join([run.machine.device, *versions])
     if run.file:
@@ -107,7 +78,7 @@ def _run_facts(run: Run) -> Iterator[tuple[str, RenderableType]]:
 def _node(run: Run, attempt: Attempt) -> Iterator[RenderableType]:
     best = run.best is not None and run.best.attempt == attempt.id
     stage = f", round {attempt.round}" if attempt.round else ""
-    label = [(f"#{attempt.id} ", "bold"), describe.origin(attempt), (stage, "dim")]
+    label = [(f"#{attempt.id} ", "bold"), words.origin(attempt), (stage, "dim")]
     yield Text.assemble(*label, "  ", *describe.outcome(attempt, best))  # type: ignore[arg-type]
     if attempt.judged_in is not None:
         yield Text(f"judge: {describe.advice(attempt.advice)}", "cyan")
@@ -115,8 +86,8 @@ def _node(run: Run, attempt: Attempt) -> Iterator[RenderableType]:
 
 def _attempt_facts(attempt: Attempt) -> Iterator[tuple[str, RenderableType]]:
     step = f" in round {attempt.round}" if attempt.round else ""
-    step += f" ({describe.origin(attempt)})" if attempt.parents or attempt.template else ""
-    yield "author", describe.AUTHORS[attempt.author] + step
+    step += f" ({words.origin(attempt)})" if attempt.parents or attempt.template else ""
+    yield "author", words.AUTHORS[attempt.author] + step
     if attempt.followed:
         yield "advised", attempt.followed
     if attempt.duplicate_of:
@@ -137,7 +108,7 @@ def _exchange(exchange: Exchange, full: bool) -> Iterator[RenderableType]:
         f"prompt to the {prompt.role}", Text(prompt.text) if full else elided + Text(prompt.user)
     )
     ending = "" if exchange.ending is Ending.COMPLETE else f"{exchange.ending or 'failed'}; "
-    account = f"{exchange.model}; {ending}{describe.spending(exchange.usage)}; {exchange.seconds:.1f} s"
+    account = f"{exchange.model}; {ending}{words.spending(exchange.usage)}; {exchange.seconds:.1f} s"
     yield from _section(
         f"reply of the {prompt.role}", Text.assemble((f"{account}\n\n", "dim"), exchange.reply)
     )

@@ -14,7 +14,7 @@ AUTHORS = {
     Author.TUNER: "the tuner",
     Author.USER: "you",
 }
-_ORIGINS = {Author.BUILTIN: "built-in", Author.TUNER: "tune", Author.USER: "yours"}
+_ORIGINS = {Author.MODEL: "model", Author.BUILTIN: "built-in", Author.TUNER: "tune", Author.USER: "yours"}
 
 
 class Priced(Protocol):

@@ -54,8 +54,9 @@ def attempts_of(connection: Connection, run: int) -> list[Attempt]:
     return [_record(Attempt, row) for row in connection.execute(query).mappings()]
 
 
-def exchanges_of(connection: Connection, run: int) -> list[Exchange]:
-    query = select(exchanges, system_prompts.c.text).join(system_prompts).where(exchanges.c.run_id == run)
+def exchanges_of(connection: Connection, run: int, **equal: object) -> list[Exchange]:
+    query = select(exchanges, system_prompts.c.text).join(system_prompts)
+    query = query.where(*(exchanges.c[name] == value for name, value in (equal | {"run_id": run}).items()))
     return [
         _record(
             Exchange,

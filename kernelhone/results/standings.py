@@ -9,7 +9,7 @@ from sqlalchemy import Connection, case, func, select
 
 from kernelhone.errors import UsageError
 from kernelhone.records.evaluation import Evaluation
-from kernelhone.records.run import Author, Best
+from kernelhone.records.run import Author, Best, Run
 from kernelhone.records.task import Language, Precision, Sizes
 from kernelhone.results.schema import attempts, batches, runs, tasks
 
@@ -22,6 +22,10 @@ class Contest(NamedTuple):
     precision: Precision
     device: str
     target: str
+
+    @classmethod
+    def of(cls, run: Run) -> "Contest":
+        return cls(run.task, run.task_version, run.precision, run.machine.device, run.machine.target.name)
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -154,6 +158,11 @@ def compare(connection: Connection, ids: Sequence[int], **equal: object) -> Comp
     ]
     shared = [pairing for pairing in pairings if pairing.shared]
     return Comparison([_side(heading, place, shared) for place, heading in enumerate(headings)], pairings)
+
+
+def runs_in(connection: Connection, number: int) -> dict[str, int]:
+    """The filter that chooses this run, or the runs of this batch."""
+    return _heading(connection, number).runs
 
 
 class _Heading(NamedTuple):
