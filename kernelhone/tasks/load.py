@@ -133,15 +133,18 @@ class Instance:
     def init_inputs(self, seed: int = 0) -> Call:
         return self._generate("get_init_inputs", seed)
 
+    def forward_inputs(self, seed: int = 0) -> Call:
+        return self._generate("get_inputs", seed)
+
     def inputs(self, seed: int = 0) -> Call:
         if not self.task.backward:
-            return self._generate("get_inputs", seed)
-        outputs, call = self._outputs, self._generate("get_inputs", seed)
+            return self.forward_inputs(seed)
+        outputs, call = self._outputs, self.forward_inputs(seed)
         return call._replace(upstream=[torch.randn_like(each, device=self.device) for each in outputs])
 
     @cached_property
     def _outputs(self) -> list[torch.Tensor]:
-        model, call = self.model(), self._generate("get_inputs", 0)
+        model, call = self.model(), self.forward_inputs()
         with self.running("Model.forward"), torch.device(self.device):
             return [
                 torch.empty(each.shape, dtype=each.dtype, device="meta")

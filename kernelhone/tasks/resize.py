@@ -1,47 +1,29 @@
 """Chooses the other sizes at which a task is checked, without allocating the declared ones."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-
-import torch
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 from kernelhone.errors import TaskError
 from kernelhone.records.task import Sizes
-from kernelhone.tasks.cost import Meter, Operation, size_in_bytes
+from kernelhone.tasks.footprint import Footprint, of_call, of_inputs
 from kernelhone.tasks.load import Task
-from kernelhone.tasks.modules import describe, leaves, weights
-from kernelhone.tasks.training import step
+from kernelhone.tasks.roles import Roles
 
 # Budgets, as loads: see `Footprint.load`.
 SMALL = 1 << 15
 MEDIUM = 1 << 18
 LARGE = 1 << 20
 MOST = 1 << 26
-_FLOPS_PER_ELEMENT = 512
-# Constants up to this are mostly axes, kernel widths and head counts, which a kernel may rely on.
-_STRUCTURAL = 16
-_SMALLEST_RESIZED = 9
-
-
-class Footprint(NamedTuple):
-    """One call of the reference. Outputs and operations are empty if it could not be run."""
-
-    inputs: list[str]
-    shapes: list[list[int]]
-    outputs: list[str]
-    operations: list[Operation]
-    elements: int
-    bytes_touched: int
-
-    @property
-    def load(self) -> int:
-        """How dear the call is to emulate: its largest tensor, or the equivalent in matrix products."""
-        return max(self.elements, sum(each.flops for each in self.operations) // _FLOPS_PER_ELEMENT)
+# Sizes stop at the first of these, and go lower only if they must.
+_FLOORS = (16, 4, 2)
+_LONG = 256
+_WORTHWHILE = 0.95  # a halving that leaves more than this share only weakens the check
 
 
 class Resizer:
     def __init__(self, task: Task, declared: Sizes) -> None:
         self.task, self.declared = task, declared
+        self._roles = Roles(task, declared)
         self._seen: dict[tuple[int, ...], Footprint | TaskError] = {}
         self._needs_values = False
 
@@ -61,42 +43,33 @@ class Resizer:
         try:
             return self.footprint(sizes).load
         except TaskError:
-            return float("inf")
+            return math.inf
 
     def shrunk(self, budget: int, keeping: Iterable[str] = ()) -> Sizes:
-        """Halve the sizes together, which keeps their ratios, until the load fits or nothing helps."""
-        sizes = self.declared
-        groups = [group for group in self._groups() if set(group).isdisjoint(keeping)]
-        for floor in (_STRUCTURAL, 4, 2):
-            active = [group for group in groups if self.declared[group[0]] >= _SMALLEST_RESIZED]
-            while self.load(sizes) > budget and (active := [g for g in active if sizes[g[0]] > floor]):
-                together = _halved(sizes, [name for group in active for name in group], floor)
-                if floor == _STRUCTURAL and self.load(together) < self.load(sizes):
-                    sizes = together
-                    continue
-                for group in list(active):
-                    if self.load(sizes) <= budget:
-                        break
-                    # Equal sizes are usually tied, but not always: a batch may equal a fixed width.
-                    options = (_halved(sizes, names, floor) for names in (group, *([n] for n in group)))
-                    better = next((s for s in options if self.load(s) < self.load(sizes)), None)
-                    if better is None:
-                        active.remove(group)
-                    sizes = better or sizes
+        """Halve sizes until the load fits or nothing helps: all together, then in turn."""
+        if self.load(self.declared) <= budget:
+            return self.declared
+        names = [name for name in self._roles.resizable if name not in keeping]
+        sizes = self._scaled(names, budget)
+        for floor in _FLOORS:
+            sizes = self._trimmed(sizes, names, budget, floor)
         return sizes
 
     def odd(self, sizes: Sizes) -> Sizes:
         """Round each size down to an odd one, and equal sizes to different ones, where the task allows."""
-        names = [name for name in sizes if self.declared[name] >= _SMALLEST_RESIZED and sizes[name] > 3]
-        names = names or [name for name in sizes if sizes[name] > 3]
-        tied = [[name for name in group if name in names] for group in self._groups()]
-        for group in [[name] for name in names] + tied:
-            if group and all(sizes[name] % 2 == 0 for name in group):
-                options = range(sizes[group[0]] - 1, max(2, sizes[group[0]] - 8), -2)
-                value = next((n for n in options if n not in sizes.values()), options[0])
-                changed = sizes | dict.fromkeys(group, value)
-                if self._reshapes(sizes, changed):
-                    sizes = changed
+        names = [name for name in self._roles.resizable or self._roles.free if sizes[name] > 3]
+        if self._reshapes(sizes, together := self._each_odd(sizes, names)):
+            return together
+        for group in [[name] for name in names] + self._equal(names):
+            if all(sizes[name] % 2 == 0 for name in group):
+                options = (_odd_below(sizes[group[0]], sizes.values()), sizes[group[0]] - 1)
+                changes = (self._changed(sizes, group, lambda _, n=n: n) for n in options)
+                sizes = next((changed for changed in changes if self._reshapes(sizes, changed)), sizes)
+        # What must stay a multiple of something can at least stop being a power of two.
+        rest = [name for name in names if sizes[name] % 4 == 0]
+        for group in [rest, *([name] for name in rest)]:
+            changed = self._changed(sizes, group, lambda size: size if size % 3 == 0 else size // 4 * 3)
+            sizes = changed if self._reshapes(sizes, changed) else sizes
         return sizes
 
     def wide(self) -> Iterator[Sizes]:
@@ -105,90 +78,115 @@ class Resizer:
             yield self.declared
             return
         batch = {shape[0] for shape in self.footprint(self.declared).shapes[:1] if len(shape) > 1}
-        axes = [(name, size) for name, size in self.declared.items() if size > 256]
-        if first := next((axis for axis in axes if axis[1] in batch), None):
+        axes = [name for name in self._roles.resizable if self.declared[name] > _LONG]
+        if first := next((name for name in axes if self.declared[name] in batch), None):
             axes.remove(first)
-        for name, size in sorted(axes, key=lambda axis: -axis[1])[:2]:
-            narrow = self.shrunk(0)
-            for length in (size >> shift for shift in range(0, size.bit_length() - 8, 2)):
-                tied = [other for other in self.declared if self.declared[other] == size]
-                options = (narrow | dict.fromkeys(names, length) for names in ([name], tied))
-                if found := next((s for s in options if self.load(s) <= LARGE), None):
-                    yield found
-                    break
+        if not axes or self.load(narrow := self.shrunk(0)) > LARGE:
+            return
+        for name in sorted(axes, key=lambda name: -self.declared[name])[:2]:
+            size = self.declared[name]
+            tied = [other for other in self._roles.resizable if self.declared[other] == size]
+            options = (
+                self._roles.settled(narrow | dict.fromkeys(names, size >> shift))
+                for shift in range((size // _LONG).bit_length())
+                for names in ([name], tied)
+            )
+            if found := next((sizes for sizes in options if not self._excess(sizes, LARGE)), None):
+                yield found
 
     def batch_only(self) -> Iterator[Sizes]:
         """Sizes with one constant cut, then with the constructor's kept, for kernels that specialise."""
-        resizable = [name for name, size in self.declared.items() if size >= _SMALLEST_RESIZED]
-        for name in resizable:
-            yield self.declared | {name: 2}
-        arguments = self._constructor_arguments(self.declared)
-        fixed = [n for n in resizable if self._constructor_arguments(self.declared | {n: 2}) != arguments]
-        yield self.shrunk(SMALL, keeping=fixed)
+        for name in self._roles.resizable:
+            yield self._roles.settled(self.declared | {name: 2})
+        yield self.shrunk(SMALL, keeping=self._roles.constructing)
 
-    def _constructor_arguments(self, sizes: Sizes) -> list[str]:
-        try:
-            return [describe(leaf) for _, leaf in leaves(self.task.at(sizes, "meta").init_inputs())]
-        except TaskError:
-            return []
+    def _scaled(self, names: list[str], budget: int) -> Sizes:
+        """The best that keeps the sizes' ratios. Small sizes are the cheapest to probe, so they go first."""
+        ladder = [self.declared]
+        while (lower := self._halved(ladder[-1], names, _FLOORS[0])) != ladder[-1]:
+            ladder.append(lower)
+        best, least = self.declared, math.inf
+        for sizes in reversed(ladder):
+            if (excess := self._excess(sizes, budget)) <= least:
+                best, least = sizes, excess
+            elif excess < math.inf:
+                break
+        return best
+
+    def _trimmed(self, sizes: Sizes, names: list[str], budget: int, floor: int) -> Sizes:
+        """Halve each group of equal sizes in turn, for as long as that helps.
+
+        Equal sizes are usually tied, but not always: a batch may equal a fixed width. So a group that breaks
+        the reference is tried size by size, and sizes that break it alone are tried in pairs.
+        """
+        groups = self._equal(names)
+        moves, stuck = list(groups), list[str]()
+        while moves and (excess := self._excess(sizes, budget)):
+            smaller = self._halved(sizes, move := moves.pop(0), floor)
+            if self._excess(smaller, budget) < _WORTHWHILE * excess:
+                sizes = smaller
+                moves.append(move)
+            elif len(move) > 1:
+                if move in groups and self._excess(smaller, budget) == math.inf:
+                    groups.remove(move)
+                    moves += [[name] for name in move]
+            elif self.load(smaller) == math.inf:
+                moves += [[other, *move] for other in stuck]
+                stuck += move
+        return sizes
+
+    def _excess(self, sizes: Sizes, budget: int) -> float:
+        """Unlike the load, this falls even while some other tensor, such as a weight, cannot shrink."""
+        if self.load(sizes) == math.inf:
+            return math.inf
+        found = self.footprint(sizes)
+        if found.degenerates(self.footprint(self.declared)):
+            return math.inf
+        excess = sum(load - budget for load in found.loads if load > budget)
+        return excess if found.outputs else excess * MOST  # any size that has run beats one that has not
+
+    def _each_odd(self, sizes: Sizes, names: list[str]) -> Sizes:
+        for name in names:
+            if sizes[name] % 2 == 0:
+                sizes = sizes | {name: _odd_below(sizes[name], sizes.values())}
+        return self._roles.settled(sizes)
 
     def _reshapes(self, sizes: Sizes, changed: Sizes) -> bool:
-        if self.load(changed) == float("inf"):
+        if self._excess(changed, 0) == math.inf:
             return False
-        return self.footprint(changed).bytes_touched != self.footprint(sizes).bytes_touched
+        return self.footprint(changed).loads != self.footprint(sizes).loads
 
-    def _groups(self) -> list[list[str]]:
-        values = dict.fromkeys(self.declared.values())
-        return [[name for name, size in self.declared.items() if size == value] for value in values]
+    def _equal(self, names: list[str]) -> list[list[str]]:
+        values = dict.fromkeys(self.declared[name] for name in names)
+        return [[name for name in names if self.declared[name] == value] for value in values]
+
+    def _halved(self, sizes: Sizes, names: list[str], floor: int) -> Sizes:
+        return self._changed(sizes, names, lambda size: max(size // 2, min(floor, size)))
+
+    def _changed(self, sizes: Sizes, names: list[str], change: Callable[[int], int]) -> Sizes:
+        return self._roles.settled(sizes | {name: change(sizes[name]) for name in names})
 
     def _probe(self, sizes: Sizes) -> Footprint:
         """Run on the meta device; a reference that reads values has to run for real, once it is small."""
+        is_declared = sizes == self.declared
         if not self._needs_values:
             try:
-                return self._run(sizes, "meta")
+                return of_call(self.task.at(sizes, "meta"), may_be_empty=is_declared)
             except TaskError:
-                if sizes != self.declared:
+                if not is_declared:
                     raise
                 self._needs_values = True
         try:
-            unrun = _footprint(self.task.at(sizes, "meta").inputs().split()[1], [], [], [])
+            unrun = of_inputs(self.task.at(sizes, "meta").inputs().split()[1])
         except TaskError:
             if max(sizes.values(), default=0) > 1024:
-                return Footprint([], [], [], [], MOST * sum(sizes.values()), 0)
+                return of_inputs([])._replace(loads=[MOST * sum(sizes.values())])
         else:
-            if unrun.elements > SMALL:
-                return unrun._replace(elements=MOST + unrun.elements)
-        return self._run(sizes, "cpu")
-
-    def _run(self, sizes: Sizes, device: str) -> Footprint:
-        instance = self.task.at(sizes, device)
-        model, call = instance.model(), instance.inputs()
-        with instance.running("Model.forward"), torch.device(device), Meter() as meter:
-            result = step(call, model)
-        outputs = [leaf for _, leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
-        if sizes != self.declared and not all(output.numel() for output in outputs):
-            raise TaskError("the output is empty at these sizes")
-        return _footprint(call.split()[1], list(weights(model).values()), outputs, meter.operations)
+            if unrun.load > LARGE:
+                return unrun._replace(loads=[MOST + unrun.load])
+        return of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
 
 
-def _footprint(
-    inputs: list[torch.Tensor],
-    state: list[torch.Tensor],
-    outputs: list[torch.Tensor],
-    operations: list[Operation],
-) -> Footprint:
-    tensors = inputs + state + outputs
-    return Footprint(
-        inputs=[describe(tensor) for tensor in inputs],
-        shapes=[list(tensor.shape) for tensor in inputs],
-        outputs=[describe(tensor) for tensor in outputs],
-        operations=operations,
-        elements=max(
-            [tensor.numel() for tensor in tensors] + [each.elements for each in operations], default=0
-        ),
-        bytes_touched=size_in_bytes(tensors),
-    )
-
-
-def _halved(sizes: Sizes, names: Iterable[str], floor: int) -> Sizes:
-    return sizes | {name: max(sizes[name] // 2, min(floor, sizes[name])) for name in names}
+def _odd_below(size: int, taken: Iterable[int]) -> int:
+    options = range(size - 1, max(2, size - 8), -2)
+    return next((option for option in options if option not in taken), options[0])

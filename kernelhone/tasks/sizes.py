@@ -2,12 +2,21 @@
 
 import ast
 import copy
-from collections.abc import Iterator, Mapping
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
 
 from kernelhone.records.task import Sizes
 
 _GENERATORS = ("get_inputs", "get_init_inputs")
-_ARITHMETIC = (ast.Constant, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Pow, ast.LShift)
+_ARITHMETIC: dict[type, Callable[[int, int], int | None]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: lambda a, b: a // b if b else None,
+    ast.Pow: lambda a, b: a**b if 0 <= b < 64 else None,
+    ast.LShift: lambda a, b: a << b if 0 <= b < 64 else None,
+}
 # Smaller literals inside a generator are axes, kernel widths and the like.
 _SMALLEST_LITERAL = 32
 
@@ -16,22 +25,23 @@ def declared(tree: ast.Module) -> Sizes:
     return {name: value for name, value, _ in _sites(tree)}
 
 
+def used_by_generators(tree: ast.Module) -> set[str]:
+    """The constants that `get_inputs` and `get_init_inputs` mention."""
+    generators = [node for node in tree.body if getattr(node, "name", None) in _GENERATORS]
+    mentioned = {node.id for each in generators for node in ast.walk(each) if isinstance(node, ast.Name)}
+    literals = {name for each in generators for name, _, _ in _literals(each)}
+    return literals | {name for name in declared(tree) if re.split(r"\W", name)[0] in mentioned}
+
+
 def rewritten(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
     """A copy of `tree` with other sizes. Constants derived from them follow when it runs."""
-    tree = copy.deepcopy(tree)
     current = declared(tree)
-    values = {
-        node: sizes[name] for name, _, node in _sites(tree) if sizes.get(name, current[name]) != current[name]
-    }
-
-    class Replace(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> ast.AST:
-            if node in values:
-                return ast.copy_location(ast.Constant(values[node]), node)
-            return self.generic_visit(node)
-
-    Replace().visit(tree)
-    return tree
+    # A deep copy takes whatever its memo holds for a node. Classes hold no sizes, and are most of the tree.
+    memo: dict[int, ast.AST] = {id(node): node for node in tree.body if isinstance(node, ast.ClassDef)}
+    for name, _, node in _sites(tree):
+        if sizes.get(name, current[name]) != current[name]:
+            memo[id(node)] = ast.copy_location(ast.Constant(sizes[name]), node)
+    return copy.deepcopy(tree, memo)
 
 
 def _sites(tree: ast.Module) -> Iterator[tuple[str, int, ast.AST]]:
@@ -62,6 +72,8 @@ def _within(name: str, node: ast.expr) -> Iterator[tuple[str, int, ast.AST]]:
         case ast.Tuple(elts=items) | ast.List(elts=items):
             for index, item in enumerate(items):
                 yield from _within(f"{name}[{index}]", item)
+        case ast.BinOp(left=ast.List() | ast.Tuple() as repeated, op=ast.Mult()):
+            yield from _within(name, repeated)
         case ast.Dict(keys=keys, values=items):
             for key, item in zip(keys, items, strict=True):
                 if isinstance(key, ast.Constant):
@@ -84,11 +96,12 @@ def _literals(node: ast.AST) -> Iterator[tuple[str, int, ast.AST]]:
 
 
 def _integer(node: ast.AST) -> int | None:
-    """The value of arithmetic on integer literals, such as `2 ** 14`."""
-    parts = list(ast.walk(node))
-    if not isinstance(node, ast.expr) or not all(isinstance(part, _ARITHMETIC) for part in parts):
-        return None
-    if any(type(part.value) is not int for part in parts if isinstance(part, ast.Constant)):
-        return None
-    value = eval(compile(ast.Expression(node), "<size>", "eval"))
-    return value if isinstance(value, int) else None
+    """The value of arithmetic on integer literals, such as `2 ** 14`, if it fits in 64 bits."""
+    value = None
+    match node:
+        case ast.Constant(value=int() as constant) if not isinstance(constant, bool):
+            value = constant
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+            if (a := _integer(left)) is not None and (b := _integer(right)) is not None:
+                value = _ARITHMETIC[type(op)](a, b)
+    return value if value is not None and value.bit_length() < 64 else None

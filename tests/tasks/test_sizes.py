@@ -12,6 +12,7 @@ rows = columns = 64
 depth: int = 5
 shape = (batch, 7)
 config = dict(hidden=256, eps=1e-5)
+layers = [96] * 3
 area = height * width
 scale, flag, axis = 0.5, True, -1
 
@@ -29,8 +30,12 @@ def run(sizes):
 def test_finds_integer_constants_however_they_are_written():
     assert declared(ast.parse(SOURCE)) == {
         **{"batch": 16, "height": 30, "width": 40, "rows": 64, "depth": 5},
-        **{"shape[1]": 7, "config.hidden": 256, "literal_512": 512},
+        **{"shape[1]": 7, "config.hidden": 256, "layers[0]": 96, "literal_512": 512},
     }
+
+
+def test_arithmetic_that_would_hang_or_fail_is_no_size():
+    assert declared(ast.parse("a = 9**9**9; b = 1 // 0; c = 1 << 2**40; d = 2 ** (1 - 2); e = 3")) == {"e": 3}
 
 
 def test_derived_constants_follow():
