@@ -1,0 +1,274 @@
+"""Times the pages, the terminal's listings and memory recall on a large database, while a batch writes to it.
+
+The data is made up: one batch is written through the real journal, and then copied with new ids.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+from sqlalchemy import Connection, func, literal, select
+
+from kernelhone import prompts
+from kernelhone.harness.gpus import GPUS
+from kernelhone.records import metrics
+from kernelhone.records.batch import Batch, Entry, State
+from kernelhone.records.evaluation import Checked, Evaluation, Interval, KernelReport, Measurement, Verdict
+from kernelhone.records.exchange import Advice, Ending, Prompt, Role, Template, Usage
+from kernelhone.records.profile import Bound, Finding, KernelProfile, Occupancy, Profile, Source, Stall
+from kernelhone.records.run import Attempt, Author, Exchange, Run, Status
+from kernelhone.records.task import Language, Machine, Precision, Roofline, TaskInfo
+from kernelhone.results import memory, queries, schema
+from kernelhone.results.database import Database
+from kernelhone.results.journal import Journal, next_id
+from kernelhone.results.ledger import Ledger
+
+TASKS, ATTEMPTS = 250, 10  # in a batch, and in a run
+GPU = GPUS["H100"]
+MACHINE = Machine(device="H100", target=GPU, versions={"torch": "2.11"}, confinement=["files"])
+MODEL, SIZES = "made-up", {"rows": 4096, "columns": 4096}
+EXAMPLES = Path(prompts.__file__).with_name("examples")
+SOURCES = {path.parent.name: path.read_text() for path in sorted(EXAMPLES.glob("*/with_cuda.py"))}
+ADVICE = Advice("Each thread loads four bytes at a time, so warps wait for memory.", "Load 16 bytes at once.")
+KERNELHONE = [sys.executable, "-m", "kernelhone"]
+IDS = {"id", "run_id", "batch_id", "entry_id", "best_id", "parent_id", "attempt_id"}
+
+
+def task_info(entry: Entry) -> TaskInfo:
+    flops = 2 * 4096**3 if entry.category in ("matmul", "epilogue", "attention") else 0
+    work = Roofline(flops, 3 * 4 * 4096**2, 1000 * flops / GPU.fp32_flops)
+    return TaskInfo(
+        name=entry.task,
+        path=entry.path,
+        source="class Model: ...",
+        imported={},
+        version=entry.task,
+        sizes=SIZES,
+        varied=[SIZES],
+        inputs=[],
+        outputs=[],
+        precision=Precision.DEFAULT,
+        floor_ms=max(work.compute_ms, 1000 * work.least_bytes / GPU.bandwidth),
+        operations=[],
+        roofline=work,
+    )
+
+
+def evaluation(rng: random.Random, floor_ms: float, slack: float, share: float) -> Evaluation:
+    """Eager takes `slack` times the floor, and a correct kernel reaches `share` of the roofline."""
+    made = partial(Evaluation, device="H100", target="H100")
+    if rng.random() < 0.35:
+        verdict = rng.choice([Verdict.INCORRECT, Verdict.COMPILE_ERROR, Verdict.RUNTIME_ERROR])
+        return made(verdict=verdict, reason=f"On the signed input, element {rng.randrange(999)} is off by 2.")
+
+    def around(value: float) -> Interval:
+        return Interval(value, value * 0.99, value * 1.01)
+
+    ms, baselines = floor_ms / share, {"eager": floor_ms * slack, "compile": floor_ms * slack**0.6}
+    measured = Measurement(
+        sizes=SIZES,
+        ms=around(ms),
+        baseline_ms={name: around(each) for name, each in baselines.items()},
+        speedups={name: around(each / ms) for name, each in baselines.items()},
+        peak_bytes=1 << 27,
+        roofline_share=share,
+    )
+    return made(
+        verdict=Verdict.CORRECT,
+        reason="",
+        speedup=share * slack,
+        measurements=[measured],
+        kernels=[KernelReport("fused", Language.CUDA, 40, 0, 4096)],
+        checked=[Checked(SIZES, [[4096, 4096]], ["own", "signed", "large", "tiny", "spiked"])],
+    )
+
+
+def profile(rng: random.Random, ms: float) -> Profile:
+    kernel = KernelProfile(
+        name="fused",
+        launches=1,
+        ms=ms,
+        bound=Bound.MEMORY,
+        registers=40,
+        shared_bytes=4096,
+        occupancy=Occupancy(theoretical=0.75, limiter="registers", block=256, achieved=0.68),
+        metrics={name: rng.uniform(5, 95) for name in metrics.STORED} | {metrics.STALL_TOTAL: 500},
+        stalls=[Stall("global memory", 0.41, "line 12: float x = input[i];")],
+        findings=[Finding("Coalescing", "Global loads touch more sectors than they need.", 0.2)],
+    )
+    return Profile(source=Source.NCU, target="H100", ms=ms, bound=Bound.MEMORY, launches=1, kernels=[kernel])
+
+
+def exchange(role: Role, round: int, shown: str, reply: str) -> Exchange:
+    return Exchange(
+        round=round,
+        prompt=Prompt(role, "\n".join(SOURCES.values()), shown),
+        reply=reply,
+        ending=Ending.COMPLETE,
+        model=MODEL,
+        usage=Usage(input_tokens=6000, cached_tokens=4000, output_tokens=1500, cost_usd=0.02),
+    )
+
+
+def play(database: Database, batch: Batch, entry: Entry, rng: random.Random, pause: float) -> None:
+    """One run, in which each round makes two attempts from the best so far."""
+    info, slack, talent = task_info(entry), rng.uniform(1.1, 5), rng.uniform(0.3, 0.95)
+    same = {"language": Language.CUDA, "precision": Precision.DEFAULT, "model": MODEL, "machine": MACHINE}
+    place = {"task": entry.task, "task_version": info.version, "batch_id": batch.id, "entry_id": entry.id}
+    run = Run(key="", strategy="tree", sample=0, seed=0, settings={}, prompts_hash="0", **same, **place)
+    journal = Journal.start(database, run, info, {entry.category or "": 1, "add": rng.randrange(1, 4)})
+    for index in range(ATTEMPTS):
+        round, slot = divmod(index + 1, 2)
+        if not slot or not round:
+            parent = journal.best or next(reversed(journal.attempts), None)
+            if parent and parent.evaluation and not parent.advice:
+                parent.advice, parent.judged_in = ADVICE, round
+                parent.profile = profile(rng, info.floor_ms * slack / parent.score) if parent.score else None
+                journal.save(parent, exchange(Role.JUDGE, round, parent.source, ADVICE.remedy))
+        source = SOURCES[entry.category or ""].replace("\n\n\nclass", f"\nUNROLL = {index}\n\n\nclass", 1)
+        share = talent * (0.4 + 0.06 * index) * rng.uniform(0.8, 1.05)
+        attempt = Attempt(round=round, slot=slot, author=Author.BUILTIN, source=source)
+        attempt.evaluation, written = evaluation(rng, info.floor_ms, slack, share), None
+        if parent:
+            attempt.author, attempt.parents, attempt.followed = Author.MODEL, [parent.id], ADVICE.remedy
+            attempt.template = Template.OPTIMIZE if parent.correct else Template.REPAIR
+            written = exchange(Role.CODER, round, parent.source, source)
+        journal.save(attempt, written, best=attempt.beats(journal.best))
+        time.sleep(pause)
+    journal.end(Status.FINISHED, "")
+
+
+def write_batch(path: Path, seed: int, pause: float = 0) -> None:
+    rng = random.Random(seed)
+    entries = [
+        Entry(task=f"{name}_{index}", path=f"{index}.py", level=1 + index // 100, category=name)
+        for index, name in zip(range(TASKS), itertools.cycle(SOURCES))
+    ]
+    with Database(path, create=True) as database:
+        wanted = Batch(name="made-up suite", key=str(seed), language=Language.CUDA, model=MODEL)
+        ledger = Ledger(database, wanted, entries)
+        for entry in ledger.entries:
+            play(database, ledger.batch, entry, rng, pause)
+            entry.state = State.DONE
+            ledger.save(entry)
+        ledger.end(Status.FINISHED)
+
+
+def copy_batch(connection: Connection, span: int, shift: int) -> None:
+    """Copies every row whose id is under `span`, with `shift` added to all ids."""
+    for table in (schema.batches, schema.entries, schema.runs, schema.attempts, schema.exchanges):
+        values = {each.name: each + shift if each.name in IDS else each for each in table.c}
+        if "parents" in values:
+            values["parents"] = func.iif(
+                table.c.parent_id, func.json_array(values["parent_id"]), literal("[]")
+            )
+        copies = select(*values.values()).where(table.c.id < span)
+        connection.execute(table.insert().from_select(list(values), copies))
+
+
+def generate(path: Path, attempts: int) -> None:
+    write_batch(path, seed=0)
+    with Database(path) as database:
+        with database.transaction() as connection:
+            span = max(
+                next_id(connection), connection.scalar(select(func.max(schema.exchanges.c.id) + 1)) or 0
+            )
+        for copy in range(1, attempts // (TASKS * ATTEMPTS)):
+            with database.transaction(write=True) as connection:
+                copy_batch(connection, span, span * copy)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A batch in another process, which stores about 20 attempts a second."""
+    writer = multiprocessing.get_context("spawn").Process(target=write_batches, args=(path,))
+    writer.start()
+    try:
+        time.sleep(3)
+        yield
+        assert writer.is_alive(), "the writer failed"
+    finally:
+        writer.kill()
+
+
+def write_batches(path: Path) -> None:
+    for seed in itertools.count(time.time_ns()):
+        write_batch(path, seed, pause=0.04)
+
+
+def timed(name: str, work: Callable[[], object], process: psutil.Process, repeats: int = 5) -> None:
+    """`process` does the work, itself or in its children."""
+    walls, before = [], sum(process.cpu_times()[:4])
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        walls.append(time.perf_counter() - started)
+    cpu = (sum(process.cpu_times()[:4]) - before) / repeats
+    print(f"| `{name}` | {statistics.median(walls):.2f} | {max(walls):.2f} | {cpu:.2f} |", flush=True)
+
+
+def time_pages(path: Path, pages: list[str]) -> None:
+    command = [*KERNELHONE, "serve", "--port", "0", "--json", "--db", str(path)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout
+            address = urlsplit(json.loads(server.stdout.readline())["url"]).netloc
+            for page in pages:
+                timed(f"GET {page}", partial(fetch, address, page), psutil.Process(server.pid))
+        finally:
+            server.kill()
+
+
+def fetch(address: str, page: str) -> None:
+    with closing(HTTPConnection(address)) as connection:
+        connection.request("GET", page)
+        response = connection.getresponse()
+        assert response.read() and response.status == 200, page
+
+
+def time_all(path: Path) -> None:
+    with Database(path) as database, database.transaction() as connection:
+        run = queries.runs(connection, limit=1, status=Status.FINISHED)[0]
+        attempt = next(each for each in queries.attempts_of(connection, run.id)[::-1] if each.advice).id
+        total = connection.scalar(select(func.count()).select_from(schema.attempts))
+        print(f"{total:,} attempts, {path.stat().st_size / 1e6:,.0f} MB. Seconds, over five tries.\n")
+        print("| what | median | slowest | CPU |\n| --- | --- | --- | --- |")
+        timed("recall", lambda: memory.recall(connection, run, every_task=True), psutil.Process())
+    with writing(path):
+        lists = ["/", "/runs", "/runs?page=150", f"/runs?task={run.task}", "/batches", "/kernels"]
+        items = [f"/batches/{run.batch_id}", f"/runs/{run.id}", f"/attempts/{attempt}"]
+        time_pages(path, [*lists, *items, f"/compare?id=1&id={run.batch_id}"])
+        shown = [f"show {number}" for number in (run.batch_id, run.id, attempt)]
+        for line in ["runs", f"runs --task {run.task}", *shown, "report", f"report 1 {run.batch_id}"]:
+            command = [*KERNELHONE, *line.split(), "--db", str(path)]
+            timed(line, partial(subprocess.run, command, check=True, capture_output=True), psutil.Process())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--attempts", type=int, default=100_000)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the data there, and use it again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        path = (options.keep or Path(scratch)) / "made-up.db"
+        if not path.exists():
+            generate(path, options.attempts)
+        time_all(path)
+
+
+if __name__ == "__main__":
+    main()
