@@ -6,6 +6,8 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import Connection
 
+from kernelhone.results.schema import VERSION
+
 _lock = threading.Lock()  # alembic keeps its context in module globals
 
 
@@ -14,4 +16,4 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "kernelhone.results:migrations")
     with _lock:
-        command.upgrade(config, "head")
+        command.upgrade(config, VERSION)
