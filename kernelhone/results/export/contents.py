@@ -56,7 +56,7 @@ def contents(name: str, record: Record, sources: Sources, resize: Resize) -> dic
     return {
         **_rendered(context | {"folders": _import_roots(sources.imported)}),
         **{
-            f"_runtime/{file}": re.sub(r"(?m)^from kernelhone\.tasks\.", "from .", text)
+            f"_runtime/{file}": re.sub(r"(?m)^from kernelhone\.tasks\.?", "from .", text)
             for file, text in runtime.items()
         },
         **{f"project/{_contained(path)}": text for path, text in sources.imported.items()},

@@ -4,7 +4,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -15,7 +15,7 @@ from .check import Call, Wrong, check
 from .kernel import Arguments, Kernel
 from .modules import Stamp, Weights, classes, constants, plain_class, settings, version
 from .package import RECORD, Unfit, was_edited
-from .values import split
+from .values import Skeleton, recast, split
 
 ACCELERATORS: "weakref.WeakValueDictionary[int, Accelerator]" = weakref.WeakValueDictionary()
 
@@ -42,6 +42,12 @@ def needs_gradients(tensors: Iterable[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
+class Approved(NamedTuple):
+    kernel: Kernel
+    output: Skeleton
+    device: int
+
+
 class Accelerator:
     def __init__(self, module: nn.Module, arguments: Arguments | None) -> None:
         self.module, self.arguments = weakref.ref(module), arguments
@@ -53,9 +59,10 @@ class Accelerator:
         self._stamp: Stamp | None = None
         self._build: Any = None
         self._kernels: dict[Any, Kernel | str] = {}  # by device and dtype; or why there is none
-        self._checked: dict[Any, Kernel | str] = {}  # by signature; or why the reference runs
+        self._checked: dict[Any, Approved | str] = {}  # by signature; or why the reference runs
         self._constants: list[torch.Tensor] = []
         self._versions: list[int] = []
+        self._updated: set[str] = set()
 
     def __call__(self, module: nn.Module, args: Any, kwargs: Any, given: Weights | None = None) -> Any:
         """The kernel's result, with the module's weights unless others are `given`. Raises `Unfit`."""
@@ -64,14 +71,17 @@ class Accelerator:
         given = self._weights if given is None else given
         tensors: list[torch.Tensor] = []
         numbers: list[Any] = []
-        skeleton = split((args, kwargs), tensors, numbers)
+        try:
+            skeleton = split((args, kwargs), tensors, numbers)
+        except RecursionError:
+            raise Unfit("an argument refers to itself") from None
         everything = [*tensors, *given.values()]
         if reason := self.failure or self._objection or obstacle(everything) or _unusual(everything):
             raise Unfit(reason)
         if (grad := needs_gradients(everything)) and not RECORD["backward"]:
             raise Unfit("gradients are needed, and only the forward pass was verified. Use torch.no_grad()")
-        if self._constants and self._versions != (versions := [version(each) for each in self._constants]):
-            self._checked, self._versions = {}, versions
+        if self._constants and self._versions != [version(each) for each in self._constants]:
+            self._checked = {}
         signature = (
             (
                 self._modes,
@@ -83,17 +93,16 @@ class Accelerator:
             *[(t.shape, t.stride(), t.dtype, t.device, t.storage_offset() % 16) for t in everything],
         )
         try:
-            kernel = self._checked.get(signature)
+            found = self._checked.get(signature)
         except TypeError:
             raise Unfit("an argument is of a kind that cannot be compared from call to call") from None
-        if kernel is None:
-            kernel = self._first_call(module, signature, Call(skeleton, tensors, numbers, given, grad))
-        if isinstance(kernel, str):
-            raise Unfit(kernel)
-        output = kernel(given, args, kwargs, grad)
+        if found is None:
+            found = self._first_call(module, signature, Call(skeleton, tensors, numbers, given, grad))
+        if isinstance(found, str):
+            raise Unfit(found)
+        with torch.cuda.device(found.device):  # Triton launches on the current one
+            output = recast(found.kernel(given, args, kwargs, grad), found.output)
         self.kernel_calls += 1
-        if self._constants:
-            self._versions = [version(each) for each in self._constants]
         return _once_differentiable(output) if grad else output
 
     def kernel_for(self, module: nn.Module, device: torch.device) -> Kernel | str:
@@ -113,7 +122,7 @@ class Accelerator:
     def _review(self, module: nn.Module) -> None:
         """Something in the module has been replaced. Most often that is just its mode."""
         earlier = self._constants
-        self._weights, self._constants = weights(module), constants(module)
+        self._weights, self._constants = weights(module), constants(module, self._updated)
         self._modes = tuple(part.training for part in module.modules())
         self._objection = _objection(module)
         if (build := (classes(module), settings(module))) != self._build:
@@ -122,7 +131,7 @@ class Accelerator:
             self._checked = {}
         self._stamp = Stamp(module)
 
-    def _first_call(self, module: nn.Module, signature: Any, call: Call) -> Kernel | str:
+    def _first_call(self, module: nn.Module, signature: Any, call: Call) -> Approved | str:
         devices = {tensor.device for tensor in [*call.tensors, *call.weights.values()]}
         if len(devices) != 1:
             return "its tensors are not on exactly one GPU"
@@ -130,21 +139,30 @@ class Accelerator:
             return "a CUDA graph was captured before these inputs had been checked. Call it once beforehand"
         if RECORD["precision"] == "tf32" and _precisions()[0] != "tf32":
             return "the kernel was verified with TF32 matrix products, and they are off"
-        found = self.kernel_for(module, device := devices.pop())
-        if not isinstance(found, str):
-            try:
-                with _checking, torch.cuda.device(device):
-                    check(module, found, call, thorough=found not in self._checked.values())
-            except Unfit as unfit:
-                found = str(unfit)
-            except Wrong as wrong:
-                found = self.failure = f"the kernel failed its check, and will not be used again: {wrong}"
-            except torch.OutOfMemoryError:
-                found = "there is not enough memory to check the kernel on these inputs"
+        kernel = self.kernel_for(module, device := devices.pop())
+        with _checking, torch.cuda.device(device):
+            found = kernel if isinstance(kernel, str) else self._check(module, kernel, call)
+        self._updated |= set() if isinstance(kernel, str) else kernel.updated
+        self._constants = constants(module, self._updated)
+        self._versions = [version(each) for each in self._constants]
         if len(self._checked) >= _MOST_REMEMBERED:
             self._checked = {}
         self._checked[signature] = found
         return found
+
+    def _check(self, module: nn.Module, kernel: Kernel, call: Call) -> Approved | str:
+        tried = any(isinstance(each, Approved) and each.kernel is kernel for each in self._checked.values())
+        try:
+            return Approved(
+                kernel, check(module, kernel, call, thorough=not tried), torch.cuda.current_device()
+            )
+        except Unfit as unfit:
+            return str(unfit)
+        except Wrong as wrong:
+            self.failure = f"the kernel failed its check, and will not be used again: {wrong}"
+            return self.failure
+        except torch.OutOfMemoryError:
+            return "there is not enough memory to check the kernel on these inputs"
 
 
 def _precisions() -> tuple[str, str]:

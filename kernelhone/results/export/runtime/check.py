@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from kernelhone.tasks.weights import describe, silence_dropout
 from .kernel import Kernel
 from .modules import DropoutOff, Weights, run, seeded, settings, shell
 from .package import Unfit
-from .values import Skeleton, join, split
+from .values import Skeleton, join, recast, split
 
 _PROBES = (variants.REWEIGHTED, variants.LARGE, variants.Variant("tiny"))
 # PyTorch's layers whose mode chooses only their dropout, and among routines that compute the same.
@@ -47,18 +47,29 @@ class Call(NamedTuple):
 
 
 class Result(NamedTuple):
-    outline: Any
+    output: Skeleton
+    arguments: Skeleton
     tensors: dict[str, torch.Tensor]
 
 
-def check(live: nn.Module, kernel: Kernel, call: Call, thorough: bool) -> None:
-    """Raises `Unfit` if the kernel must not take this call, and `Wrong` if it must take none."""
+def check(live: nn.Module, kernel: Kernel, call: Call, thorough: bool) -> Skeleton:
+    """Returns the skeleton of the reference's output.
+
+    Raises `Unfit` if the kernel must not take this call, and `Wrong` if it must take none.
+    """
     with torch.inference_mode(False), torch.set_grad_enabled(call.grad), seeded():
         tf32 = _require_verified_function(live, kernel, call)
-        _compare(live, kernel, call, tf32, probing=False)
+        own = _result(partial(shell, live), call.copied())
+        output = own.output
+        kernel.updated |= {
+            n for n, t in call.weights.items() if not tolerance.identical(t.detach(), own.tensors[n])
+        }
+        _compare(live, kernel, call, own, tf32)
+        del own
         if thorough or any(map(_is_constant, call.tensors)):  # a warm-up on zeros would show nothing
             for variant in _PROBES:
-                _compare(live, kernel, _varied(live, call, variant), tf32, probing=True)
+                _probe(live, kernel, _varied(live, call, variant), tf32)
+    return output
 
 
 def _require_verified_function(live: nn.Module, kernel: Kernel, call: Call) -> bool:
@@ -121,27 +132,29 @@ class _Trace(TorchDispatchMode):
         return self._numbers.setdefault(leaf, (len(self.steps), position)) if torch.is_tensor(leaf) else leaf
 
 
-def _compare(live: nn.Module, kernel: Kernel, call: Call, tf32: bool, probing: bool) -> None:
+def _probe(live: nn.Module, kernel: Kernel, call: Call, tf32: bool) -> None:
+    """Made-up values count only where the reference copes with them."""
     try:
-        own = _result(lambda weights: shell(live, weights), call.copied())
-    except Exception:
-        if probing:
-            return  # the reference refuses these values
-        raise
-    if probing and any(map(tolerance.non_finite, own.tensors.values())):
+        own = _result(partial(shell, live), call.copied())
+    except (RuntimeError, ValueError, AssertionError):
         return
+    if not any(map(tolerance.non_finite, own.tensors.values())):
+        _compare(live, kernel, call, own, tf32)
+
+
+def _compare(live: nn.Module, kernel: Kernel, call: Call, own: Result, tf32: bool) -> None:
     dropout = DropoutOff()
     try:
         with dropout:
-            got = _result(kernel.holding, call.copied())
+            got = _result(kernel.holding, call.copied(), own.output)
     except (AssertionError, NotImplementedError) as error:
-        raise Unfit(f"the kernel declines these inputs ({error or 'by an assertion'})") from error
+        raise Unfit(f"the kernel declines these inputs ({str(error) or 'by an assertion'})") from error
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
         raise Wrong(f"it raised {type(error).__name__}: {error}") from error
     kernel.has_dropout |= dropout.needed
-    if got.outline != own.outline:
+    if (got.output, got.arguments) != (own.output, own.arguments):
         raise Wrong("its result has another structure")
     truth = _truth(live, call, own)
     for name, expected in own.tensors.items():
@@ -150,8 +163,7 @@ def _compare(live: nn.Module, kernel: Kernel, call: Call, tf32: bool, probing: b
         if tolerance.identical(found, expected):
             continue
         allowed = tolerance.allowance(expected, truth[name], tf32)
-        miss = tolerance.miss(found, expected, truth[name], allowed)
-        if miss and not (probing and allowed.ill_conditioned):
+        if miss := tolerance.miss(found, expected, truth[name], allowed):
             raise Wrong(f"in {name}, {miss.message}")
 
 
@@ -159,27 +171,26 @@ def _truth(live: nn.Module, call: Call, own: Result) -> dict[str, torch.Tensor]:
     """The reference in float64; or as written, where it cannot run in float64 or there is no room."""
     try:
         wide = call.copied(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor)
-        truth = _result(lambda weights: shell(live, weights), wide).tensors
+        truth = _result(partial(shell, live), wide).tensors
     except (RuntimeError, AssertionError, TypeError):
         return own.tensors
     return {name: truth[name] if truth[name].shape == t.shape else t for name, t in own.tensors.items()}
 
 
-def _result(build: Callable[[Weights], nn.Module], call: Call) -> Result:
+def _result(build: Callable[[Weights], nn.Module], call: Call, like: Skeleton = ()) -> Result:
     """All that a call leaves behind: outputs, arguments, weights and, where they are needed, gradients."""
     arguments = join(call.skeleton, call.tensors, call.numbers)
     outputs: list[torch.Tensor] = []
     numbers: list[Any] = []
-    with nullcontext() if call.grad else torch.no_grad():
-        outline = split(run(build(call.weights), *arguments), outputs, numbers)
+    output = split(recast(run(build(call.weights), *arguments), like), outputs, numbers)
     inputs: list[torch.Tensor] = []
-    outline = (outline, split(arguments, inputs, numbers))
+    changed = split(arguments, inputs, numbers)
     given = {f"input {index}": each for index, each in enumerate(inputs)} | dict(call.weights)
     found = {f"output {index}": each for index, each in enumerate(outputs)} | given
     found |= {f"number {index}": torch.tensor(each) for index, each in enumerate(numbers)}
     if call.grad:
         found |= _gradients(outputs, {name: each for name, each in given.items() if each.requires_grad})
-    return Result(outline, {name: each.detach() for name, each in found.items()})
+    return Result(output, changed, {name: each.detach() for name, each in found.items()})
 
 
 def _gradients(outputs: list[torch.Tensor], sources: Weights) -> dict[str, torch.Tensor]:

@@ -24,7 +24,6 @@ class Kernel:
     def __init__(self, live: nn.Module, arguments: Arguments | None, device: torch.device) -> None:
         """`arguments` are those that `live` was built with, or None to try the task's."""
         reference = package.load("reference")
-        dtype = next((each.dtype for each in live.parameters() if each.is_floating_point()), None)
         with torch.inference_mode(False), torch.no_grad():
             with seeded(), device:
                 arguments = arguments or package.arguments(getattr(reference, "get_init_inputs", list)())
@@ -32,25 +31,32 @@ class Kernel:
             candidate = _built(package.load("candidate").ModelNew, arguments, device)
             if classes(live) != classes(twin):
                 raise Unfit("its submodules are not those that were verified")
-            if (theirs := settings(live)) == (ours := settings(twin)):
+            # Attributes that the constructor does not set, such as a framework's marks, do not count.
+            theirs, ours = settings(live), settings(twin)
+            differing = [name.lstrip(".") for name in ours if theirs.get(name) != ours[name]]
+            if not differing:
                 self._names = matched(weights(candidate), weights(twin))
-                kept = set(self._names.values())
-                blanks = {n: t.to("meta") for n, t in weights(candidate).items() if n in kept}
-                self._template = shell(candidate, blanks).to(dtype=dtype)
+                if _dtype(live) != _dtype(twin):
+                    candidate.to(_dtype(live))
+                own = weights(candidate)
+                self._template = shell(
+                    candidate, {name: own[name].to("meta") for name in self._names.values()}
+                )
             elif settings(candidate) == ours:
                 self._names = {name: name for name in weights(live)}
                 self._template = _grafted(live, candidate)
             else:
-                name = next(name for name in theirs | ours if theirs.get(name) != ours.get(name))
                 raise Unfit(
-                    f"{name.lstrip('.') or 'its list of members'} is not what its constructor makes of the "
+                    f"{differing[0] or 'its list of members'} is not what its constructor makes of the "
                     "arguments known. Give patch the arguments after the model"
                 )
         silence_dropout(twin)
         silence_dropout(self._template)
         self.modes = [part.training for part in twin.modules()]
         self.derives = callable(getattr(self._template, "prepare", None))
-        self.has_dropout = False  # the first-call check finds out
+        # The first-call check finds out about these two.
+        self.has_dropout = False
+        self.updated: set[str] = set()  # the weights that a call changes
         self._buffers = next(self._template.buffers(), None) is not None
         self._held: tuple[nn.Module, Weights, list[Any]] | None = None
 
@@ -62,16 +68,14 @@ class Kernel:
         return model
 
     def __call__(self, given: Weights, args: Any, kwargs: Any, grad: bool) -> Any:
-        if self.derives and (grad or torch.cuda.is_current_stream_capturing()):
-            # Derived afresh, so that they are part of the autograd graph, or of each replay.
+        if self.derives and (grad or self.updated or torch.cuda.is_current_stream_capturing()):
+            # Derived afresh: for autograd to see, after the last call's update, or in each replay.
             return self._run(self.holding(given), args, kwargs)
         marks = _marks(given) if self.derives else []
         held = self._held
         if held is None or marks != held[2] or not _same(given, held[1]):
-            with torch.no_grad():
-                held = self._held = (self.holding(given), given, marks)
-        with torch.no_grad() if self.derives else nullcontext():
-            output = self._run(held[0], args, kwargs)
+            held = self._held = (self.holding(given), given, marks)
+        output = self._run(held[0], args, kwargs)
         if self.derives:
             _arm(given)
         return output
@@ -84,6 +88,10 @@ class Kernel:
 def _built(kind: Any, arguments: Arguments, device: torch.device) -> nn.Module:
     with seeded(), device:
         return kind(*arguments[0], **arguments[1]).to(device)
+
+
+def _dtype(module: nn.Module) -> torch.dtype | None:
+    return next((each.dtype for each in weights(module).values() if each.is_floating_point()), None)
 
 
 def _grafted(live: nn.Module, candidate: nn.Module) -> nn.Module:
@@ -103,6 +111,8 @@ def _arm(given: Weights) -> None:
 
     Version counters alone would miss writes through `.data`, by other kernels, and in inference mode.
     """
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return  # FSDP resizes storages, which PyTorch cannot do to a marked one
     for tensor in given.values():
         with suppress(
             RuntimeError

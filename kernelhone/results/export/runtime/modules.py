@@ -1,8 +1,10 @@
 """Copies, compares and watches modules."""
 
+import functools
 import operator
 import random
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
@@ -38,6 +40,8 @@ def shell(module: nn.Module, new: Weights) -> nn.Module:
     def swapped(value: Any) -> Any:
         if isinstance(value, types.MethodType):
             return types.MethodType(value.__func__, swapped(value.__self__))
+        if isinstance(value, weakref.ref) and id(value()) in swaps:  # or an RNN would move its weights
+            return weakref.ref(swapped(value()))
         if type(value) in (list, tuple, set):
             return type(value)(map(swapped, value))
         if isinstance(value, dict):
@@ -66,9 +70,11 @@ def is_statistic(name: str) -> bool:
     return name.endswith(_STATISTICS)
 
 
-def constants(module: nn.Module) -> list[torch.Tensor]:
+def constants(module: nn.Module, updated: set[str]) -> list[torch.Tensor]:
     """Masks and tables: the tensors whose values no check varies, and that a kernel may rely on."""
-    buffers = [buffer for name, buffer in module.named_buffers() if not is_statistic(name)]
+    buffers = [
+        buffer for name, buffer in module.named_buffers() if not (is_statistic(name) or name in updated)
+    ]
     return buffers + [
         each for part in module.modules() for each in vars(part).values() if torch.is_tensor(each)
     ]
@@ -83,17 +89,21 @@ def settings(module: nn.Module) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for path, part in module.named_modules():
         found[path] = [*part._modules, *part._parameters, *part._buffers]
-        for name, value in vars(part).items():
-            if name not in _MACHINERY:
-                tensors: list[torch.Tensor] = []
-                numbers: list[Any] = []
-                outline = _portable(split(value, tensors, numbers))
-                found[f"{path}.{name}"] = (outline, numbers, [each.shape for each in tensors])
+        found |= {f"{path}.{name}": _setting(v) for name, v in vars(part).items() if name not in _MACHINERY}
     return found | {f"{name}.shape": tensor.shape for name, tensor in weights(module).items()}
 
 
 def classes(module: nn.Module) -> list[Any]:
     return [_portable(plain_class(part)) for part in module.modules()]
+
+
+def _setting(value: Any) -> Any:
+    tensors: list[torch.Tensor] = []
+    numbers: list[Any] = []
+    try:
+        return _portable(split(value, tensors, numbers)), numbers, [each.shape for each in tensors]
+    except RecursionError:  # it refers to itself, as a logger does
+        return id(value)
 
 
 def _portable(value: Any) -> Any:
@@ -102,6 +112,10 @@ def _portable(value: Any) -> Any:
         return tuple(map(_portable, value))
     if isinstance(value, type) and not value.__module__.startswith(("torch.", "builtins")):
         return definition(value) or value
+    if isinstance(value, functools.partial):
+        return _setting((value.func, value.args, value.keywords))
+    if hasattr(value, "__array_interface__") and not isinstance(value, type):
+        return value.tolist()
     if isinstance(value, types.MethodType):
         return _portable(value.__func__)
     if isinstance(value, types.FunctionType):

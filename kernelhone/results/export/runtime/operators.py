@@ -6,6 +6,7 @@ and side effects are found by running the reference on fake tensors.
 
 import hashlib
 import re
+import types
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from .values import Skeleton, join, split
 
 _library = torch.library.Library("kernelhone", "FRAGMENT")
 _forms: dict[str, tuple[int, Skeleton]] = {}
+# Each form's output, or None. It is filled during tracing, and Dynamo would have copied a dict before that.
+_results = types.SimpleNamespace()
 
 
 class Plan(NamedTuple):
@@ -48,7 +51,7 @@ def call(module: nn.Module, key: int, args: Any, kwargs: Any) -> Any:
         modes = tuple([part.training for part in module.modules()])
         form = _form(key, skeleton, modes, tuple([(each.dim(), each.dtype) for each in tensors]))
         outputs = _apply(form, tensors, numbers)
-        if (output := _output(form)) is not None:
+        if (output := getattr(_results, form)) is not None:
             return join(output, outputs, [])
     else:
         _say(reason)
@@ -69,12 +72,6 @@ def _form(key: int, skeleton: Skeleton, *more: Any) -> str:
     return form
 
 
-@torch.compiler.assume_constant_result
-def _output(form: str) -> Skeleton | None:
-    plan = _plans(form)[form]
-    return plan.output if plan else None
-
-
 @torch.compiler.allow_in_graph
 def _apply(form: str, tensors: list[torch.Tensor], numbers: list[Any]) -> tuple[torch.Tensor, ...]:
     plans = _plans(form)
@@ -83,7 +80,8 @@ def _apply(form: str, tensors: list[torch.Tensor], numbers: list[Any]) -> tuple[
             plans[form] = _plan(form, tensors, numbers)
         except Unfit as unfit:
             plans[form] = None
-            package.say(f"{unfit}, so it cannot be one operator")
+            package.say(str(unfit))
+        setattr(_results, form, plan.output if (plan := plans[form]) else None)
     if not (plan := plans[form]):
         return ()
     read = [each for index, each in enumerate(tensors) if index not in plan.written]
@@ -105,7 +103,7 @@ def _plan(form: str, tensors: list[torch.Tensor], numbers: list[Any]) -> Plan:
     key = _forms[form][0]
     module, mode = _module(key), detect_fake_mode(tensors) or FakeTensorMode()
     if not tensors:
-        raise Unfit("it takes no tensor")
+        raise Unfit("an operator needs a tensor, and it takes none")
     with _disable_current_modes():
         # Built now, because what a CUDA graph's warm-up allocates may not outlive the call.
         kernel = ACCELERATORS[key].kernel_for(module, tensors[0].device)
@@ -117,7 +115,9 @@ def _plan(form: str, tensors: list[torch.Tensor], numbers: list[Any]) -> Plan:
         except Unfit:
             raise
         except Exception as error:
-            raise Unfit(f"the reference cannot run without data ({type(error).__name__})") from error
+            raise Unfit(
+                f"an operator needs shapes that do not depend on data ({type(error).__name__})"
+            ) from error
     return Plan(_operator(len(outputs), bool(written), kernel.derives), output, written)
 
 
@@ -136,9 +136,9 @@ def _rehearse(
     returned: list[Any] = []
     output = split(result, outputs, returned)
     if returned or not stamp.holds():
-        raise Unfit("it returns a Python number, or keeps state outside its buffers")
+        raise Unfit("an operator cannot return a Python number, or keep state outside buffers")
     if len({_storage(each) for each in blanks + outputs}) < len(blanks + outputs):
-        raise Unfit("an output shares memory with another tensor")
+        raise Unfit("an output shares memory with another tensor, which an operator's may not")
     # Batch normalisation updates its statistics without raising their version.
     training = any(part.training for part in model.modules())
     silent = {id(tensor) for name, tensor in given.items() if training and is_statistic(name)}

@@ -49,8 +49,20 @@ def _join(skeleton: Skeleton, tensors: Iterator[torch.Tensor], numbers: Iterator
         return skeleton[1]
     if len(skeleton) == 1:
         return next(tensors if kind == "tensor" else numbers)
-    _, make, keys, children = skeleton
-    items = [_join(child, tensors, numbers) for child in children]
+    return _container(skeleton, [_join(child, tensors, numbers) for child in skeleton[3]])
+
+
+def recast(value: Any, skeleton: Skeleton) -> Any:
+    """`value` in the classes and key order of `skeleton`. A candidate has its own copies of such classes."""
+    if len(skeleton) < 4:
+        return value
+    kind, _, keys, children = skeleton
+    items = value if kind == "sequence" else [value[k] if kind == "dict" else getattr(value, k) for k in keys]
+    return _container(skeleton, [recast(*pair) for pair in zip(items, children, strict=True)])
+
+
+def _container(skeleton: Skeleton, items: list[Any]) -> Any:
+    kind, make, keys, _ = skeleton
     if kind == "sequence":
         return make(*items) if hasattr(make, "_fields") else make(items)
     if kind == "dict":
