@@ -6,6 +6,7 @@ Run as a script, this is the real command line on that bench.
 import re
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -97,6 +98,7 @@ class Bench:
     """Also stands in for the harness. `CONFIRMED` and `TUNED` in a candidate give its later results."""
 
     machine = MACHINE
+    capacity = 2
 
     def __init__(self):
         self.info = task_info()
@@ -114,13 +116,16 @@ class Bench:
                 raise builtin.NothingToFuse("It is one matmul.")
             return self.built_in
 
-        patch(workshop, "Harness", lambda options: nullcontext(self))
+        patch(workshop, "connect", lambda options, ray: nullcontext(self))
         patch(builtin, "write", write)
         return self
 
     @contextmanager
     def open(self, task, sizes, vary):
         yield self
+
+    def close(self):
+        pass
 
     def require_usable(self):
         if self.info.unusable:
@@ -158,10 +163,58 @@ class Bench:
         return found and found[1]
 
 
+def write_task(path, text=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"class Model: ...\ndef get_inputs(): ...\n{text}\n")
+
+
+class Benches(Bench):
+    """A harness with a bench for each task. Words in the task's file say how it goes wrong."""
+
+    def __init__(self):
+        super().__init__()
+        self.opened, self.open_now, self.most_open = [], set(), 0
+
+    @contextmanager
+    def open(self, task, sizes, vary):
+        source, bench = Path(task).read_text(), Bench()
+        self.opened.append(Path(task).stem)
+        if "BROKEN" in source:
+            raise TaskError("It does not load.")
+        imported = {
+            f"{name}.py": Path(f"{name}.py").read_text() for name in re.findall(r"import (\w+)", source)
+        }
+        bench.info = replace(
+            task_info(Path(task).stem),
+            source=source,
+            imported=imported,
+            version=repr((task, source, imported, sizes)),
+            unusable="Zeros pass." if "CONSTANT" in source else None,
+        )
+
+        def before_evaluating(candidate):
+            self.before_evaluating(candidate)
+            for word, error in (("OUT_OF_MEMORY", SetupError("It ran out of memory.")), ("BUG", KeyError())):
+                if word in source:
+                    raise error
+
+        bench.confined, bench.before_evaluating = "UNCONFINED" not in source, before_evaluating
+        self.open_now.add(bench)
+        self.most_open = max(self.most_open, len(self.open_now))
+        try:
+            yield bench
+        finally:
+            self.open_now.remove(bench)
+
+
 if __name__ == "__main__":
+    import sys
     import time
 
     from kernelhone.cli import main
 
-    Bench().install(setattr).before_evaluating = lambda source: "SLOW" in source and time.sleep(60)
+    if "batch" in sys.argv:
+        Benches().install(setattr).before_evaluating = lambda source: time.sleep(0.05)
+    else:
+        Bench().install(setattr).before_evaluating = lambda source: "SLOW" in source and time.sleep(60)
     main()

@@ -1,13 +1,12 @@
 """The search for a kernel."""
 
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelhone.agent.events import Emit, Working
 from kernelhone.agent.settings import Settings
 from kernelhone.records.run import Run
-from kernelhone.tasks.files import find_task, read_source
+from kernelhone.tasks.files import find_task
 
 if TYPE_CHECKING:
     from kernelhone.agent.workshop import Workshop
@@ -20,10 +19,10 @@ def optimize(
 
     Jobs in several threads can share a `workshop`, and with it one harness, database and pair of models.
     """
-    from kernelhone.agent.workshop import open_workshop
+    from kernelhone.agent.workshop import open_workshop, read_start
 
     find_task(task)
-    start = read_source(Path(settings.start).expanduser()) if settings.start else None
+    start = read_start(settings)
     with nullcontext(workshop) if workshop else open_workshop(settings) as shop:
         from kernelhone.agent.job import Job
 

@@ -25,6 +25,11 @@ class Models(NamedTuple):
     judge: Model | None
     prompts: Prompts
 
+    def close(self) -> None:
+        """Abandon the calls in flight."""
+        for model in filter(None, (self.coder, self.judge)):
+            model.close()
+
 
 class Dialogue:
     """Thread-safe."""
@@ -79,9 +84,7 @@ class Dialogue:
         return attempt
 
     def close(self) -> None:
-        """Abandon the calls in flight."""
-        for model in filter(None, (self._models.coder, self._models.judge)):
-            model.close()
+        self._models.close()
 
     def _judge(self, attempt: Attempt, round: int, before: Prompt) -> None:
         """Once a round for each parent, and only if the coder's call can be paid for as well."""

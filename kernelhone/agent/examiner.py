@@ -36,7 +36,7 @@ class Examiner:
             self._tune(attempt)
 
     def profile(self, attempt: Attempt) -> Profile | None:
-        """A profile can take long, so it is made when a prompt first needs it."""
+        """A profile can take long, so it is made when a prompt first needs it, and for the final best."""
         with self._turns[attempt.id]:
             if attempt.profile is None and attempt.evaluation and attempt.correct:
                 self._emit(Working(f"profiling #{attempt.id}"))

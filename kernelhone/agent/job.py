@@ -1,49 +1,56 @@
 """One task's job: sets up each sample's run, plays it, and files its best kernel."""
 
-import hashlib
 import secrets
-from typing import Any
+from contextlib import suppress
 
-import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from kernelhone.agent import builtin
-from kernelhone.agent.budget import Budget
+from kernelhone.agent.budget import Budget, OutOfTotal
 from kernelhone.agent.dialogue import Dialogue
 from kernelhone.agent.events import Began, Emit, Ended, Notice, Working
 from kernelhone.agent.examiner import Examiner
 from kernelhone.agent.filing import file_kernel
+from kernelhone.agent.identity import digest, storable
 from kernelhone.agent.loop import search
-from kernelhone.agent.providers import Abandoned
-from kernelhone.agent.providers.keys import redact
+from kernelhone.agent.providers import Abandoned, Exhausted, Replay
 from kernelhone.agent.settings import Recall, Settings
 from kernelhone.agent.workshop import Workshop
-from kernelhone.errors import TaskError, UsageError
+from kernelhone.errors import KernelhoneError, TaskError, UsageError
 from kernelhone.harness import Bench
-from kernelhone.records.exchange import Assignment, Memory
+from kernelhone.records.exchange import Assignment, Memory, Role
 from kernelhone.records.graph import Graph, describe
 from kernelhone.records.run import Attempt, Author, Run, Status
 from kernelhone.results import queries
 from kernelhone.results.journal import Journal
 from kernelhone.results.memory import recall
 
+NO_BACKWARD = "The built-in coder writes no backward kernels. Name a model with --model."
 # A run is resumed only if its other settings are the same.
 _MAY_CHANGE = {
     *("rounds", "samples", "max_cost", "max_time", "max_attempts", "max_tokens", "reply_tokens"),
-    *("resume", "judge", "timeout", "unconfined", "db", "out"),
+    *("resume", "judge", "timeout", "unconfined", "db", "out", "ray", "jobs", "max_total_cost"),
 }
 _IDENTITY = [name for name in Settings.__struct_fields__ if name not in _MAY_CHANGE]
 
 
 class Job:
     def __init__(
-        self, settings: Settings, start: str | None, shop: Workshop, bench: Bench, emit: Emit
+        self,
+        settings: Settings,
+        start: str | None,
+        shop: Workshop,
+        bench: Bench,
+        emit: Emit,
+        place: tuple[int, int] | None = None,
     ) -> None:
+        """`place` is the ids of a batch and of the task's entry there. Such a job always resumes."""
+        self._place, self._resume = place, settings.resume or place is not None
         self._settings, self._start, self._shop, self._bench, self._emit = settings, start, shop, bench, emit
         bench.require_usable()
         if shop.models:
             bench.require_confinement()
-        self._budget = Budget(settings.max_cost, settings.max_tokens, settings.max_time, shop.total)
+        self._budget = self._new_budget()
         self._graph: Graph | None = None
         self._untraceable = ""
         emit(Working("tracing the task"))
@@ -54,16 +61,21 @@ class Job:
         emit(Working(""))
 
     def play(self) -> list[Run]:
-        """The samples share the task's budget, and one that it cannot pay for is not begun."""
+        """Samples share the task's budget, but in a benchmark, where each has one of its own."""
         wanted = [self._describe(sample) for sample in range(self._settings.samples)]
-        if self._settings.resume:
-            self._take_stock(wanted)
+        if self._resume and not self._place:
+            self._require_resumable(wanted)
+        if not self._settings.benchmark:
+            self._recall_spending(wanted)
         runs: list[Run] = []
         for run in wanted:
-            if self._budget.refused:
+            if self._settings.benchmark:
+                self._budget = self._new_budget()
+                self._recall_spending([run])
+            elif self._budget.refused:
                 self._emit(Notice(f"The budget ran out after {len(runs)} of {len(wanted)} samples."))
                 break
-            journal = Journal.resume(self._shop.database, run) if self._settings.resume else None
+            journal = Journal.resume(self._shop.database, run) if self._resume else None
             operations = self._graph.operations() if self._graph else {}
             runs.append(
                 self._play(journal or Journal.start(self._shop.database, run, self._bench.info, operations))
@@ -74,6 +86,7 @@ class Job:
         status, reason = Status.FAILED, ""
         try:
             self._emit(Began(journal.run, journal.attempts))
+            self._cue_replays(journal)
             if not journal.attempts or journal.attempts[-1].round == 0:
                 self._plant(journal)
             examiner = Examiner(self._bench, journal, self._budget, self._emit)
@@ -81,10 +94,13 @@ class Job:
                 self._shop.models, self._assignment(journal), journal, examiner, self._budget, self._emit
             )
             status, reason = Status.FINISHED, search(self._settings, journal, examiner, dialogue, self._emit)
+            self._profile_best(journal, examiner)
         except (KeyboardInterrupt, SystemExit, Abandoned):
             status = Status.INTERRUPTED
             raise
         except Exception as error:
+            if isinstance(error, OutOfTotal) or self._shop.stopping.is_set():
+                status = Status.INTERRUPTED
             reason = str(error)
             raise
         finally:
@@ -92,6 +108,37 @@ class Job:
             file_kernel(journal, self._settings.out, self._emit)
             self._emit(Ended(journal.run, journal.attempts))
         return journal.run
+
+    def _cue_replays(self, journal: Journal) -> None:
+        """Say what a recording is, and wind it past the replies that a resumed run already has."""
+        if not (models := self._shop.models):
+            return
+        if isinstance(models.coder, Replay):
+            label, run = models.coder.label, journal.run
+            self._emit(Notice(f"No model is asked: the replies are recorded. {label.label}"))
+            if (label.task, label.language) != (run.task, run.language):
+                self._emit(
+                    Notice(f"They were written for {label.task} in {label.language}, and may not fit.")
+                )
+        with self._shop.database.transaction() as connection:
+            stored = queries.exchanges_of(connection, journal.run.id)
+        for exchange in stored:
+            model = models.coder if exchange.prompt.role is Role.CODER else models.judge
+            if isinstance(model, Replay):
+                with suppress(Exhausted):
+                    model.complete(exchange.prompt)
+
+    def _new_budget(self) -> Budget:
+        settings = self._settings
+        return Budget(settings.max_cost, settings.max_tokens, settings.max_time, self._shop.total)
+
+    def _profile_best(self, journal: Journal, examiner: Examiner) -> None:
+        """The run's result stands whether or not this works."""
+        try:
+            if journal.best:
+                examiner.profile(journal.best)
+        except KernelhoneError as error:
+            self._emit(Notice(f"The best kernel could not be profiled. {error}"))
 
     def _plant(self, journal: Journal) -> None:
         """Store the attempts that need no model: the built-in coder's kernel, and the user's."""
@@ -102,6 +149,10 @@ class Job:
             journal.save(Attempt(round=0, slot=1, author=Author.USER, source=self._start))
 
     def _built_in(self) -> str | None:
+        if self._settings.backward:
+            if not self._settings.has_model:
+                self._emit(Notice(NO_BACKWARD))
+            return None
         if self._graph is None:
             self._emit(Notice(f"The built-in coder cannot read this task. {self._untraceable}"))
             return None
@@ -129,18 +180,22 @@ class Job:
 
     def _describe(self, sample: int) -> Run:
         settings, info, machine = self._settings, self._bench.info, self._bench.machine
-        stored = _without_secrets(msgspec.to_builtins(asdict(settings)))
+        stored = storable(settings)
         identity = [
             info.version,
             machine.device,
             machine.target.name,
             sample,
+            self._place,
             [stored[name] for name in _IDENTITY],
         ]
+        batch, entry = self._place or (None, None)
         return Run(
             task=info.name,
             task_version=info.version,
-            key=hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:32],
+            batch_id=batch,
+            entry_id=entry,
+            key=digest(identity),
             language=settings.language,
             precision=settings.precision,
             model=stored["model"],
@@ -152,14 +207,20 @@ class Job:
             prompts_hash=self._shop.models.prompts.hash if self._shop.models else None,
         )
 
-    def _take_stock(self, wanted: list[Run]) -> None:
-        """Count what the runs to be resumed have spent. Refuse to pay anew for one that a setting hides."""
+    def _recall_spending(self, wanted: list[Run]) -> None:
+        """Count what the runs to be resumed have spent."""
+        if not self._resume:
+            return
         with self._shop.database.transaction() as connection:
-            found = [run for each in wanted for run in queries.runs(connection, key=each.key, limit=1)]
-            for run in found:
+            for run in (run for each in wanted for run in queries.runs(connection, key=each.key, limit=1)):
                 for exchange in queries.exchanges_of(connection, run.id):
                     self._budget.recall(exchange.usage)
-            latest = queries.runs(connection, task=wanted[0].task, limit=1)
+
+    def _require_resumable(self, wanted: list[Run]) -> None:
+        """Refuse to pay anew for an unfinished run that a changed setting hides."""
+        with self._shop.database.transaction() as connection:
+            found = any(queries.runs(connection, key=each.key, limit=1) for each in wanted)
+            latest = queries.runs(connection, task=wanted[0].task, batch_id=None, limit=1)
         if not found and latest and latest[0].status is not Status.FINISHED:
             old, new = latest[0].settings, wanted[0].settings
             changes = [f"{name} was {old.get(name)}" for name in _IDENTITY if old.get(name) != new[name]]
@@ -168,10 +229,3 @@ class Job:
                 f"Run {latest[0].id} cannot be resumed: {why}. "
                 "Repeat its command with --resume, or leave --resume out to start over."
             )
-
-
-def _without_secrets(value: Any) -> Any:
-    """A `cmd:` model's command line or a provider's parameters can hold a key."""
-    if isinstance(value, dict):
-        return {name: _without_secrets(each) for name, each in value.items()}
-    return redact(value) if isinstance(value, str) else value

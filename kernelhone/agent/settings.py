@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import subprocess
 import sys
 import tomllib
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ _PREFIX = "KERNELHONE_"
 
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 Tokens = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 
 
@@ -62,19 +64,24 @@ class Settings(Struct, frozen=True, kw_only=True):
     benchmark: bool = False
     samples: Count = 1
     resume: bool = False
+    jobs: Annotated[int, Meta(ge=1, le=256)] | None = None
 
-    max_cost: Annotated[float, Meta(ge=0, le=sys.float_info.max)] = 2.0
+    max_cost: Dollars = 2.0
+    max_total_cost: Dollars = 50.0
     max_time: Seconds | None = None
     max_attempts: Count | None = None
     max_tokens: Tokens = 1_000_000
 
     sizes: Sizes = {}
+    grid: dict[str, list[int]] = {}  # the sizes that were given several values
     vary: dict[str, list[int]] = {}
     gpu: str | None = None
     precision: Precision = Precision.DEFAULT
+    backward: bool = False
     timeout: Seconds = 60
     unconfined: bool = False
     seed: Annotated[int, Meta(ge=0, lt=2**62)] | None = None
+    ray: Annotated[str, Meta(min_length=1)] | None = None
 
     db: Annotated[str, Meta(min_length=1)] = "results.db"
     out: str = "kernels"
@@ -90,6 +97,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return Options(
             gpu=self.gpu,
             precision=self.precision,
+            backward=self.backward,
             timeout=self.timeout,
             unconfined=self.unconfined,
             seed=self.seed,
@@ -97,7 +105,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_FLAGS_ONLY = {"start", "resume", "sizes", "vary"}  # they describe one job
+_FLAGS_ONLY = {"start", "resume", "sizes", "grid", "vary"}  # they describe one job
 _STANDING = [name for name in _TYPES if name not in _FLAGS_ONLY]
 
 
@@ -128,20 +136,35 @@ def _checked(name: str, value: Any, origin: str) -> Any:
 
 
 def _harmless(name: str, value: Any) -> Any:
-    """The file may have come with a cloned repository, so it cannot have anything run unconfined."""
-    command = str(value).startswith("cmd:")
+    """The file may have come with a cloned repository, so it cannot run code unconfined or send any away."""
     risks = {
-        "model": command and "name a command to run",
-        "judge": command and "name a command to run",
+        "ray": value and "name a Ray cluster",
         "prompts": value and "name templates, which can run code",
         "unconfined": value and "turn confinement off",
     }
-    if what := risks.get(name):
+    if what := _model_risk(value) if name in ("model", "judge") else risks.get(name):
         raise UsageError(
             f"{FILE} may not {what}, since such a file can come with someone else's repository. "
             f"If you mean it, pass --{name} or set {_PREFIX}{name.upper()}."
         )
     return value
+
+
+def _model_risk(spec: str) -> str | None:
+    if spec.startswith("cmd:"):
+        return "name a command to run"
+    return "name a model while git tracks it" if spec not in (BUILTIN, NO_JUDGE) and _tracked() else None
+
+
+def _tracked() -> bool:
+    """Inside a repository the file counts as tracked, unless git says that it is not."""
+    if not any((folder / ".git").exists() for folder in FILE.absolute().parents):
+        return False
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--", f":(icase){FILE}"]
+    try:
+        return bool(subprocess.run(command, capture_output=True, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError):
+        return True
 
 
 def _environment() -> dict[str, str]:

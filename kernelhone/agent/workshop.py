@@ -1,14 +1,18 @@
 """What jobs share: the harness, the database and the models."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from kernelhone.agent.budget import Budget
 from kernelhone.agent.settings import BUILTIN, NO_JUDGE, Settings
 from kernelhone.errors import UsageError
-from kernelhone.harness import Harness
+from kernelhone.harness import Benches, connect
+from kernelhone.tasks.files import read_source
 
 if TYPE_CHECKING:
     from kernelhone.agent.dialogue import Models
@@ -16,23 +20,31 @@ if TYPE_CHECKING:
 
 
 class Workshop(NamedTuple):
-    harness: Harness
+    harness: Benches
     database: "Database"
     models: "Models | None"
-    total: Budget | None = None  # over all its jobs
+    total: Budget | None  # over all its jobs
+    stopping: threading.Event  # once set, a job that fails was interrupted
 
 
 @contextmanager
-def open_workshop(settings: Settings, total: Budget | None = None) -> Iterator[Workshop]:
+def open_workshop(
+    settings: Settings, total: Budget | None = None, *, loose: bool = False
+) -> Iterator[Workshop]:
     """Jobs in several threads may use it at once. Leaving it abandons their calls and evaluations."""
     _require_sense(settings)
     with ExitStack() as stack:
-        harness = stack.enter_context(Harness(settings.harness))
+        harness = stack.enter_context(connect(replace(settings.harness, loose=loose), settings.ray))
         # The slow imports run while the harness warms up in its own process.
         from kernelhone.results.database import Database
 
-        models = _connect(settings, stack) if settings.has_model else None
-        yield Workshop(harness, stack.enter_context(Database(settings.db, create=True)), models, total)
+        models = _models(settings, stack) if settings.has_model else None
+        database = stack.enter_context(Database(settings.db, create=True))
+        yield Workshop(harness, database, models, total, threading.Event())
+
+
+def read_start(settings: Settings) -> str | None:
+    return read_source(Path(settings.start).expanduser()) if settings.start else None
 
 
 def _require_sense(settings: Settings) -> None:
@@ -45,15 +57,17 @@ def _require_sense(settings: Settings) -> None:
         raise UsageError(f"--out names the folder for kernels, and {out} is a file.")
 
 
-def _connect(settings: Settings, stack: ExitStack) -> "Models":
+def _models(settings: Settings, stack: ExitStack) -> "Models":
+    from kernelhone.agent import providers
     from kernelhone.agent.dialogue import Models
-    from kernelhone.agent.providers import Model, connect
     from kernelhone.prompts import Prompts
 
-    def model(spec: str) -> Model:
+    def model(spec: str) -> providers.Model:
         # Parameters belong to one provider's API.
         params = settings.params if spec.partition(":")[0] == settings.model.partition(":")[0] else {}
-        return stack.enter_context(closing(connect(spec, settings.effort, settings.reply_tokens, params)))
+        return stack.enter_context(
+            closing(providers.connect(spec, settings.effort, settings.reply_tokens, params))
+        )
 
     prompts = Prompts(Path(settings.prompts).expanduser() if settings.prompts else None)
     coder = model(settings.model)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kernelhone.cli import browse, doctor, evaluate, export, optimize, profile, tasks
+from kernelhone.cli import batch, browse, diff, doctor, evaluate, export, optimize, profile, report, tasks
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -16,10 +16,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(optimize.optimize)
+app.command("batch")(batch.batch)
 app.command("eval")(evaluate.evaluate)
 app.command()(profile.profile)
 app.command()(browse.runs)
 app.command()(browse.show)
+app.command()(diff.diff)
+app.command()(report.report)
 app.command()(tasks.tasks)
 app.command()(export.export)
 app.command()(doctor.doctor)

@@ -11,6 +11,7 @@ from kernelhone.agent.settings import Settings
 from kernelhone.cli import describe, render
 from kernelhone.cli.describe import command
 from kernelhone.cli.output import facts
+from kernelhone.records import words
 from kernelhone.records.evaluation import Verdict
 from kernelhone.records.run import Attempt, Run, Status
 from kernelhone.records.task import Precision
@@ -19,15 +20,19 @@ from kernelhone.records.task import Precision
 def ending(console: Console, task: str, settings: Settings, run: Run, attempts: list[Attempt]) -> None:
     console.line()
     if run.best:
-        credit = f"  attempt #{run.best.attempt}, by {describe.AUTHORS[run.best.author]}"
+        credit = f"  attempt #{run.best.attempt}, by {words.AUTHORS[run.best.author]}"
         console.print(Text.assemble(render.verdict(Verdict.CORRECT), credit, style="bold"))
     else:
         console.print(Text("✗ no correct kernel", "bold red"))
     console.print(Padding(facts(_facts(run, attempts)), (0, 0, 1, 2), expand=False))
     if run.sample == settings.samples - 1 or run.status is not Status.FINISHED:
         for purpose, line in _next_steps(task, settings, run, attempts):
-            console.print(Text(f"  # {purpose}", "dim"))
-            console.print(Text(f"  {line}", "cyan"), soft_wrap=True)
+            suggest(console, purpose, line)
+
+
+def suggest(console: Console, purpose: str, line: str) -> None:
+    console.print(Text(f"  # {purpose}", "dim"))
+    console.print(Text(f"  {line}", "cyan"), soft_wrap=True)
 
 
 def _facts(run: Run, attempts: list[Attempt]) -> Iterator[tuple[str, RenderableType]]:
@@ -42,8 +47,8 @@ def _facts(run: Run, attempts: list[Attempt]) -> Iterator[tuple[str, RenderableT
     if kept := _unchecked(attempts):
         numbers = ", ".join(f"#{each.id}" for each in kept)
         yield "unchecked", f"{numbers}: compiled, but this machine cannot run it. Kept in the database."
-    spent = f", {describe.spending(run.usage)}" if run.usage.tokens else ""
-    yield "spent", render.count(run.attempts, "attempt") + spent
+    spent = f", {words.spending(run.usage)}" if run.usage.tokens else ""
+    yield "spent", words.count(run.attempts, "attempt") + spent
     if run.status is Status.FINISHED and run.reason:
         yield "stopped", run.reason
     elif run.status is not Status.FINISHED:
@@ -83,6 +88,8 @@ def _same_conditions(settings: Settings) -> Iterator[str]:
         yield from ("--vary", f"{name}={','.join(map(str, sizes))}")
     if settings.precision is not Precision.DEFAULT:
         yield from ("--precision", settings.precision)
+    if settings.backward:
+        yield "--backward"
 
 
 def _unchecked(attempts: list[Attempt]) -> list[Attempt]:

@@ -11,9 +11,10 @@ from rich.text import Text
 
 from kernelhone.agent.settings import Settings
 from kernelhone.cli.flags import takes_harness_settings
-from kernelhone.cli.options import JsonOption, TaskArgument
+from kernelhone.cli.options import IdOption, JsonOption, LevelOption, TaskArgument
 from kernelhone.cli.output import err, json_line, out
 from kernelhone.cli.render import render_evaluation
+from kernelhone.errors import UsageError
 from kernelhone.tasks.files import read_source
 
 if TYPE_CHECKING:
@@ -24,12 +25,33 @@ if TYPE_CHECKING:
 def evaluate(
     task: TaskArgument,
     candidates: Annotated[
-        list[str], typer.Argument(metavar="CANDIDATE...", help="Files that define ModelNew.")
+        list[str],
+        typer.Argument(
+            metavar="CANDIDATE...", help="Files that define ModelNew, or a folder of KernelBench samples."
+        ),
     ],
     settings: Settings,
+    levels: LevelOption = None,
+    ids: IdOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compile and check your own kernels against a task, and time them on a GPU."""
+    """Compile and check your own kernels against a task, and time them on a GPU.
+
+    With a folder of KernelBench's generated samples, TASK is the dataset's folder.
+    """
+    if len(candidates) == 1 and Path(candidates[0]).is_dir():
+        from kernelhone.agent.plan import Selection
+        from kernelhone.cli.samples import evaluate_folder
+
+        all_correct = evaluate_folder(Selection([task], levels, ids), Path(candidates[0]), settings, as_json)
+    elif levels or ids:
+        raise UsageError("--level and --id choose among a folder of samples, and no such folder is named.")
+    else:
+        all_correct = _evaluate_files(task, candidates, settings, as_json)
+    raise typer.Exit(0 if all_correct else 1)
+
+
+def _evaluate_files(task: str, candidates: list[str], settings: Settings, as_json: bool) -> bool:
     from kernelhone.harness.verdicts import verdicts
 
     sources = [read_source(Path(candidate)) for candidate in candidates]
@@ -44,14 +66,14 @@ def evaluate(
                 json_line({"candidate": candidate} | asdict(evaluation))
             else:
                 out.print(render_evaluation(evaluation, candidate))
-    raise typer.Exit(0 if all_correct else 1)
+    return all_correct
 
 
 @contextmanager
 def opened(task: str, settings: Settings) -> Iterator["Bench"]:
-    from kernelhone.harness import Harness
+    from kernelhone.harness import connect
 
-    with Harness(settings.harness) as harness, ExitStack() as stack:
+    with connect(settings.harness, settings.ray) as harness, ExitStack() as stack:
         with err.status("loading and auditing the task"):
             bench = stack.enter_context(harness.open(task, settings.sizes, settings.vary))
         yield bench

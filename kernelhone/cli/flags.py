@@ -10,6 +10,7 @@ from typer import Option
 
 from kernelhone.agent.settings import Recall, Settings, Strategy, load
 from kernelhone.cli import options
+from kernelhone.errors import UsageError
 from kernelhone.records.task import Language
 
 _MODELS, _SEARCH, _BUDGETS = "Models", "Search", "Budgets"
@@ -56,17 +57,21 @@ _FLAGS: dict[str, Any] = dict(
         _flag("resume", bool, "Go on with the last run of this command.", _SEARCH),
         _flag("benchmark", bool, "Compare fairly: no built-in start, memory or early stop.", _SEARCH),
         _flag("samples", int, "Repeat the run this many times.", _SEARCH, "N"),
+        _flag("jobs", int, "The most tasks of a batch or grid to have open at once.", _SEARCH, "N"),
         _flag("max_cost", float, "The most to spend on a task.", _BUDGETS, "USD"),
-        _flag("max_tokens", int, "The same for a model with no known price.", _BUDGETS, "N"),
+        _flag("max_total_cost", float, "The most to spend on a whole batch or grid.", _BUDGETS, "USD"),
+        _flag("max_tokens", int, "The most on a task, for a model with no known price.", _BUDGETS, "N"),
         _flag("max_time", float, "Begin no call after this long.", _BUDGETS, "SECONDS"),
         _flag("max_attempts", int, "The most attempts by the model in a run.", _BUDGETS, "N"),
         ("sizes", options.SetOption),
         ("vary", options.VaryOption),
         ("gpu", options.GpuOption),
         ("precision", options.PrecisionOption),
+        ("backward", options.BackwardOption),
         ("timeout", options.TimeoutOption),
         ("seed", options.SeedOption),
         ("unconfined", options.UnconfinedOption),
+        ("ray", options.RayOption),
     ]
 )
 
@@ -77,8 +82,12 @@ def takes_settings(command: Callable[..., None], names: Sequence[str] = tuple(_F
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
         flags = {name: arguments.pop(name) for name in names}
-        flags["sizes"] = options.parse_set(flags["sizes"])
-        flags["vary"] = options.parse_vary(flags["vary"])
+        given = options.parse_sizes(flags["sizes"], "--set rows=1024")
+        flags["sizes"] = {name: values[0] for name, values in given.items() if len(values) == 1}
+        flags["grid"] = {name: values for name, values in given.items() if len(values) > 1}
+        if flags["grid"] and "jobs" not in names:
+            raise UsageError("--set takes one value here. To check a kernel at several sizes, use --vary.")
+        flags["vary"] = options.parse_sizes(flags["vary"], "--vary rows=1,777,4096")
         flags["params"] = _parse_params(flags.get("params")) or None
         command(settings=load(**flags), **arguments)
 
@@ -93,7 +102,8 @@ def takes_settings(command: Callable[..., None], names: Sequence[str] = tuple(_F
 
 
 takes_harness_settings = functools.partial(
-    takes_settings, names=("sizes", "vary", "gpu", "precision", "timeout", "seed", "unconfined")
+    takes_settings,
+    names=("sizes", "vary", "gpu", "precision", "backward", "timeout", "seed", "unconfined", "ray"),
 )
 
 

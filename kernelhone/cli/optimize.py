@@ -4,8 +4,10 @@ import typer
 
 from kernelhone import agent
 from kernelhone.agent.settings import Settings
+from kernelhone.cli import batch
 from kernelhone.cli.flags import takes_settings
 from kernelhone.cli.options import JsonOption, TaskArgument
+from kernelhone.tasks.files import find_task
 
 
 @takes_settings
@@ -16,6 +18,9 @@ def optimize(task: TaskArgument, settings: Settings, as_json: JsonOption = False
     """
     from kernelhone.cli.progress import Progress
 
+    if settings.grid:
+        find_task(task)
+        return batch.run([task], settings, as_json=as_json)
     with Progress(task, settings, as_json) as progress:
         runs = agent.optimize(task, settings, progress.draw)
     raise typer.Exit(0 if any(run.best for run in runs) else 1)

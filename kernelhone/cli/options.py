@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kernelhone.errors import UsageError
-from kernelhone.records.task import Precision, Sizes
+from kernelhone.records.task import Precision
 
 _HARNESS = "Checking and timing"
 
@@ -14,6 +14,8 @@ TaskArgument = Annotated[
     str,
     Argument(metavar="TASK", help="A task file in KernelBench's format, or a built-in name such as softmax."),
 ]
+LevelOption = Annotated[str | None, Option("--level", metavar="1,2", help="Only these KernelBench levels.")]
+IdOption = Annotated[str | None, Option("--id", metavar="1-20,47", help="Only these KernelBench ids.")]
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON Lines on stdout.")]
 DbOption = Annotated[
     str | None, Option("--db", metavar="PATH", help="The results database.", show_default="results.db")
@@ -61,7 +63,19 @@ SeedOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=N", help="Override one of the task's sizes.", rich_help_panel=_HARNESS),
+    Option(
+        "--set",
+        metavar="NAME=N",
+        help="Override one of the task's sizes. In a search, N,N makes a kernel for each.",
+        rich_help_panel=_HARNESS,
+    ),
+]
+BackwardOption = Annotated[
+    bool | None, Option("--backward", help="Check and time the gradients too.", rich_help_panel=_HARNESS)
+]
+RayOption = Annotated[
+    str | None,
+    Option("--ray", metavar="ADDRESS", help="Evaluate on this Ray cluster.", rich_help_panel=_HARNESS),
 ]
 VaryOption = Annotated[
     list[str] | None,
@@ -74,15 +88,10 @@ VaryOption = Annotated[
 ]
 
 
-def parse_set(items: list[str] | None) -> Sizes:
-    example = "--set rows=1024"
-    return {name: _size(value, example) for name, value in pairs(items, example)}
-
-
-def parse_vary(items: list[str] | None) -> dict[str, list[int]]:
-    example = "--vary rows=1,777,4096"
+def parse_sizes(items: list[str] | None, example: str) -> dict[str, list[int]]:
     return {
-        name: [_size(each, example) for each in value.split(",")] for name, value in pairs(items, example)
+        name: list(dict.fromkeys(_size(each, example) for each in value.split(",")))
+        for name, value in pairs(items, example)
     }
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from typing import Self
 
 from rich.console import Group
@@ -12,20 +13,20 @@ from rich.text import Text
 
 from kernelhone.agent.events import Advised, Began, Ended, Event, Examined, Notice, Working
 from kernelhone.agent.settings import Settings
-from kernelhone.cli import describe, render
+from kernelhone.cli import describe
 from kernelhone.cli.ending import ending
 from kernelhone.cli.output import err, json_line, out
+from kernelhone.records import words
 from kernelhone.records.run import Attempt, Run
 
 _INDENT = 16
 
 
-class Progress:
-    def __init__(self, task: str, settings: Settings, as_json: bool) -> None:
-        self._task, self._settings, self._as_json = task, settings, as_json
-        self._console = err if as_json else out
-        self._doing: dict[int, tuple[str, float]] = {}  # by thread
-        self._run: Run | None = None
+class Display(ABC):
+    """On a terminal, keeps `_status` below whatever is printed."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._console = as_json, err if as_json else out
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
             console=self._console,
@@ -43,6 +44,21 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+
+    @abstractmethod
+    def _status(self) -> Group: ...
+
+    def _busy(self, doing: str, since: float) -> Text:
+        now = time.monotonic()
+        return Text.assemble("  ", self._spinner.render(now), f" {doing} ", (f"{now - since:.0f} s", "dim"))  # type: ignore[arg-type]
+
+
+class Progress(Display):
+    def __init__(self, task: str, settings: Settings, as_json: bool) -> None:
+        self._task, self._settings = task, settings
+        self._doing: dict[int, tuple[str, float]] = {}  # by thread
+        self._run: Run | None = None
+        super().__init__(as_json)
 
     def draw(self, event: Event) -> None:
         match event:
@@ -72,7 +88,7 @@ class Progress:
         self._console.print(describe.heading(run).append("".join(f", {each}" for each in remarks), "dim"))
         if settings.has_model:
             judge = f", judge {run.settings['judge']}" if settings.judge else ""
-            plan = f"up to {render.count(settings.rounds, 'round')} and ${settings.max_cost:,.2f}"
+            plan = f"up to {words.count(settings.rounds, 'round')} and ${settings.max_cost:,.2f}"
             self._console.print(Text(f"Model {run.model}{judge}; {run.strategy} search, {plan}.", "dim"))
         if not run.machine.has_gpu:
             self._console.print(
@@ -86,7 +102,7 @@ class Progress:
     def _attempt(self, attempt: Attempt, best: bool) -> None:
         number, stage = f"#{attempt.id}", f"round {attempt.round}" if attempt.round else "start"
         line = Text.assemble(
-            (f"{number:>5}  ", "bold"), (f"{stage:<9}", "dim"), f"{describe.origin(attempt):<14} "
+            (f"{number:>5}  ", "bold"), (f"{stage:<9}", "dim"), f"{words.origin(attempt):<14} "
         )
         verdict, detail = describe.outcome(attempt, best)
         if len(line) + len(verdict) + len(detail) <= self._console.width:
@@ -100,11 +116,7 @@ class Progress:
         return Padding(text, (0, 0, 0, _INDENT), expand=False)
 
     def _status(self) -> Group:
-        now = time.monotonic()
-        lines = [
-            Text.assemble("  ", self._spinner.render(now), f" {doing} ", (f"{now - since:.0f} s", "dim"))  # type: ignore[arg-type]
-            for doing, since in list(self._doing.values())
-        ]
+        lines = [self._busy(doing, since) for doing, since in list(self._doing.values())]
         if (run := self._run) and run.usage.tokens:
-            lines.append(Text(f"    {describe.spending(run.usage)}", "dim"))
+            lines.append(Text(f"    {words.spending(run.usage)}", "dim"))
         return Group(*lines)

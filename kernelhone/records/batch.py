@@ -31,7 +31,7 @@ class Entry(Struct, kw_only=True):
     state: State = State.WAITING
     reason: str = ""
     seconds: float = 0.0
-    files: dict[str, str] = {}  # a hash of the task file and of each that it imports, by path
+    files: dict[str, str] = {}  # a hash of the task file and of each that it imports, by name
 
     @property
     def label(self) -> str:

@@ -49,6 +49,7 @@ class Journal:
             if run.status is Status.RUNNING:
                 raise UsageError(f"Run {run.id} is still going in another process. Stop it before resuming.")
             run.status, run.reason, run.settings = Status.RUNNING, "", wanted.settings
+            run.batch_id, run.entry_id = wanted.batch_id, wanted.entry_id
             update(connection, schema.runs, _run_row(run))
             return cls(database, run, queries.attempts_of(connection, run.id))
 

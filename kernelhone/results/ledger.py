@@ -2,41 +2,35 @@
 
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from kernelhone.errors import UsageError
-from kernelhone.records.batch import Batch, Entry
-from kernelhone.records.run import Status
-from kernelhone.results import schema, summary
+from kernelhone.records.batch import Batch, Entry, Summary
+from kernelhone.records.run import Run, Status
+from kernelhone.results import queries, schema, summary
 from kernelhone.results.database import Database
 from kernelhone.results.journal import next_id, row_for, update
 from kernelhone.results.owners import owner
+from kernelhone.results.schema import exchanges, runs
 
 
 class Ledger:
     """Safe to share between threads."""
 
-    def __init__(
-        self,
-        database: Database,
-        wanted: Batch,
-        entries: list[Entry],
-        current: Callable[[Entry], bool] = lambda entry: True,
-    ) -> None:
-        """Start the batch, or take over the one with its key and keep each entry that is still `current`."""
+    def __init__(self, database: Database, wanted: Batch, entries: list[Entry]) -> None:
+        """Start the batch, or take over the one with its key and keep what is stored of these entries."""
         self._database, self._lock = database, threading.Lock()
         self._counted = time.monotonic()
         with database.transaction(write=True) as connection:
             self.batch = self._claim(connection, wanted)
             stored = {_place(each): each for each in summary.entries_of(connection, self.batch.id)}
-            kept = {place: entry for place, entry in stored.items() if current(entry)}
-            self.entries = [kept.get(_place(entry), entry) for entry in entries]
-            for gone in {each.id for each in stored.values()} - {each.id for each in self.entries}:
-                _drop(connection, gone)
+            self.entries = [stored.pop(_place(entry), entry) for entry in entries]
+            for gone in stored.values():
+                _release(connection, runs.c.entry_id == gone.id)
+                connection.execute(schema.entries.delete().where(schema.entries.c.id == gone.id))
             for position, entry in enumerate(self.entries):
                 self._list(connection, entry, position)
 
@@ -45,10 +39,26 @@ class Ledger:
             update(connection, schema.entries, asdict(entry))
             update(connection, schema.batches, self._row(self.batch))
 
-    def renew(self, entry: Entry) -> None:
-        """Part an entry from its runs, for a task that turns out to have changed."""
+    def keep_only(self, entry: Entry, version: str | None) -> None:
+        """Part an entry from its runs on any other version of its task."""
         with self._database.transaction(write=True) as connection:
-            _release(connection, entry.id)
+            _release(connection, runs.c.entry_id == entry.id, runs.c.task_version != version)
+
+    def runs_of(self, entry: Entry) -> list[Run]:
+        with self._database.transaction() as connection:
+            return queries.runs(connection, entry_id=entry.id)[::-1]
+
+    def spent(self) -> float:
+        """The dollars of the priced calls so far."""
+        query = select(func.total(exchanges.c.cost_usd)).join(runs).where(runs.c.batch_id == self.batch.id)
+        with self._database.transaction() as connection:
+            return float(connection.scalar(query) or 0)
+
+    def summary(self) -> Summary:
+        with self._database.transaction() as connection:
+            found = summary.summary(connection, self.batch.id)
+        assert found, "a batch is never deleted"
+        return found
 
     def end(self, status: Status, reason: str = "") -> None:
         with self._lock, self._database.transaction(write=True) as connection:
@@ -83,12 +93,6 @@ def _place(entry: Entry) -> tuple[object, ...]:
     return entry.path, *sorted(entry.sizes.items())
 
 
-def _release(connection: Connection, entry: int) -> None:
+def _release(connection: Connection, *which: ColumnElement[bool]) -> None:
     """The runs stay in the database, as runs of their own."""
-    runs = schema.runs
-    connection.execute(runs.update().where(runs.c.entry_id == entry).values(batch_id=None, entry_id=None))
-
-
-def _drop(connection: Connection, entry: int) -> None:
-    _release(connection, entry)
-    connection.execute(schema.entries.delete().where(schema.entries.c.id == entry))
+    connection.execute(runs.update().where(*which).values(batch_id=None, entry_id=None))

@@ -70,7 +70,7 @@ def test_with_no_model_the_built_in_kernel_is_tuned_and_filed(bench):
     assert story() == [("builtin", "correct"), ("tuner", "correct")]
     assert (result.best.author, result.best.evaluation.notes) == ("tuner", ["confirmed"])
     assert Path(result.file).read_text() == kernel(1.5)
-    assert bench.calls["profile"] == []
+    assert [each.profile is not None for each in stored(queries.attempts_of)] == [False, True]
 
 
 def test_another_file_is_never_overwritten():
@@ -232,6 +232,30 @@ def test_the_cost_limit_holds_over_parallel_calls_samples_and_resuming(server):
     assert 0.5 < result.usage.cost_usd <= 1.0
     (resumed,) = optimize("softmax", Settings(**settings, resume=True))
     assert (resumed.id, resumed.usage) == (result.id, result.usage)
+
+
+def test_in_a_benchmark_each_sample_has_its_own_budget(server):
+    server.respond = lambda body: server.Step(reply(2.0), usage=(1000, 0, body["max_tokens"]))
+    settings = {"model": PRICED, "judge": "none", "benchmark": True, "samples": 3, "max_cost": 1.0}
+    costs = [each.usage.cost_usd for each in optimize("softmax", Settings(**settings))]
+    assert costs == [costs[0]] * 3 and 0.5 < costs[0] <= 1.0
+    assert [each.usage.cost_usd for each in optimize("softmax", Settings(**settings, resume=True))] == costs
+
+
+def test_a_replay_is_labelled_and_resumes_after_its_stored_replies():
+    label = {"label": "By a script.", "model": "m", "task": "another", "language": "triton"}
+    lines = [label, *({"role": "coder", "text": reply(speed)} for speed in (2, 3))]
+    Path("tape").write_text("\n".join(map(json.dumps, lines)))
+    settings, events = {"model": "replay:tape", "judge": "none", "strategy": Strategy.REFINE}, []
+    run(events.append, rounds=1, **settings)
+    assert "By a script." in str(events) and "written for another" in str(events)
+    assert run(rounds=2, resume=True, **settings).best.evaluation.speedup == 3
+
+
+def test_the_built_in_coder_sits_out_a_backward_run():
+    events = []
+    assert run(events.append, model="builtin", backward=True).attempts == 0
+    assert "no backward kernels. Name a model with --model" in str(events)
 
 
 def test_jobs_in_threads_share_a_workshop_and_its_budget(server):

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -42,6 +43,7 @@ def test_flags_then_the_environment_then_the_file(monkeypatch):
         ('judge = "cmd:./evil"', "may not name a command"),
         ('prompts = "evil"', "may not name templates"),
         ("unconfined = true", "may not turn confinement off"),
+        ('ray = "127.0.0.1:1"', "may not name a Ray cluster"),
         ('start = "evil.py"', "start is not a setting"),
     ],
 )
@@ -55,6 +57,22 @@ def test_a_refused_value_does_no_harm_where_it_is_not_used():
     FILE.write_text('model = "cmd:./evil"\ndb = "other.db"')
     assert load(db=None).db == "other.db"
     assert load_all(model="builtin").model == "builtin"
+
+
+@pytest.mark.parametrize("name", ["model", "judge"])
+def test_a_file_that_git_tracks_cannot_name_a_model(name, monkeypatch):
+    FILE.write_text(f'{name} = "openai:a"')
+    assert getattr(load_all(), name) == "openai:a"
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert getattr(load_all(), name) == "openai:a"
+    with monkeypatch.context() as no_git:
+        no_git.setenv("PATH", "")
+        with pytest.raises(UsageError, match="while git tracks it"):
+            load_all()
+    subprocess.run(["git", "add", FILE], check=True)
+    with pytest.raises(UsageError, match=f"pass --{name}"):
+        load_all()
+    assert getattr(load_all(**{name: "chat:b"}), name) == "chat:b"
 
 
 def test_a_misspelt_variable_is_refused(monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from kernelhone.cli import app, main, render
+from kernelhone.cli import app, render
 from kernelhone.cli.output import out
 from kernelhone.records.evaluation import Estimate
 from tests import fakes
@@ -25,19 +25,6 @@ HOSTILE = "[bold red]:smile:[/] \x1b]0;title\x07\x1b[2J\x9b1m end"
 def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Bench().install(monkeypatch.setattr)
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def call(*words, status=0):
-        monkeypatch.setattr(sys, "argv", ["kernelhone", *map(str, words)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        printed = capsys.readouterr()
-        assert exit.value.code == status, printed
-        return printed
-
-    return call
 
 
 def model(*replies):

@@ -1,0 +1,39 @@
+"""`kernelhone eval` on a folder of KernelBench's generated samples."""
+
+from collections import Counter
+from pathlib import Path
+
+from msgspec.structs import asdict
+from rich.text import Text
+
+from kernelhone.agent.plan import Selection
+from kernelhone.agent.samples import Scored, rescore
+from kernelhone.agent.settings import Settings
+from kernelhone.cli import render
+from kernelhone.cli.output import err, json_line, out
+from kernelhone.cli.summary import render_summary
+from kernelhone.records.evaluation import Verdict
+
+
+def evaluate_folder(selection: Selection, folder: Path, settings: Settings, as_json: bool) -> bool:
+    """Returns whether every sample is correct."""
+    console, tally = err if as_json else out, Counter[Verdict]()
+
+    def draw(scored: Scored) -> None:
+        for path, evaluation in scored.evaluations.items():
+            verdict = evaluation.verdict if evaluation else Verdict.UNCHECKED
+            tally[verdict] += 1
+            if as_json:
+                skipped = {"verdict": verdict, "reason": scored.entry.reason, "device": None, "speedup": None}
+                fields = asdict(evaluation) if evaluation else skipped
+                json_line({"candidate": str(path)} | fields | {"task": scored.entry.task})
+            else:
+                (mark := render.verdict(verdict)).align("left", 17)
+                detail = render.summary(evaluation) if evaluation else Text(scored.entry.reason, "dim")
+                out.print(Text.assemble(mark, path.name, "  ", detail), no_wrap=True, overflow="ellipsis")
+
+    with console.status("checking the samples"):
+        summary = rescore(selection, folder, settings, draw)
+    console.print(render_summary(summary))
+    console.print("\nSamples: " + ", ".join(f"{count:,} {verdict}" for verdict, count in tally.most_common()))
+    return set(tally) == {Verdict.CORRECT}
