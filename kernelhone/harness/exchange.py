@@ -13,13 +13,14 @@ Count = Annotated[int, Meta(ge=0)]
 
 
 class Slot(Struct, frozen=True):
-    """Where a tensor's values lie, in row-major order. `stride` is the layout to give it."""
+    """Where a tensor's values lie, in row-major order. `stride` and `shift` are the layout to give it."""
 
     name: str
     dtype: str
     shape: list[Count]
     stride: list[Count]
     offset: Count
+    shift: Count  # elements past a 16-byte boundary
 
 
 def room_for(tensors: Iterable[torch.Tensor]) -> int:
@@ -30,7 +31,8 @@ def write(buffer: torch.Tensor, tensors: Mapping[str, torch.Tensor], offset: int
     """A tensor that does not fit is described and not written."""
     slots = []
     for name, tensor in tensors.items():
-        slots.append(Slot(name, str(tensor.dtype), list(tensor.shape), list(tensor.stride()), offset))
+        shift = int(tensor.storage_offset()) % max(16 // tensor.element_size(), 1)
+        slots.append(Slot(name, str(tensor.dtype), list(tensor.shape), list(tensor.stride()), offset, shift))
         if not buffer.is_meta and (place := view(buffer, slots[-1])) is not None:
             place.copy_(tensor)
         offset += room_for([tensor])

@@ -166,6 +166,23 @@ def test_with_no_gpu_there_is_an_estimate_and_no_speedup(bench_for):
     assert evaluation.kernels[0].registers > 0
 
 
+@pytest.mark.cpu
+def test_a_size_that_is_too_slow_for_the_cpu_is_left_out_and_not_blamed(bench_for):
+    slow = candidate("time.sleep(0.2 if x.shape[1] < 60000 else 999)\nreturn run(x)", top="import time")
+    evaluation = bench_for(HUGE).evaluate(slow)
+    assert evaluation.correct and "65536] were left out" in evaluation.notes[0]
+
+
+def test_a_misaligned_input_stays_misaligned(bench_for):
+    bench = bench_for(task("x.abs() * 2", "torch.rand(rows, columns + 1)[:, 1:]"))
+    assert (
+        "KeyError: 4"
+        in bench.evaluate(
+            candidate("if x.data_ptr() % 16: raise KeyError(x.data_ptr() % 16)\nreturn run(x)")
+        ).reason
+    )
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_a_fused_kernel_is_measured_confirmed_and_profiled(bench_for):
     bench, code = bench_for(HUGE), candidate(value="tl.abs(v) * 2")

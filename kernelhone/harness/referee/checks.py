@@ -1,5 +1,6 @@
 """Runs a candidate through sizes and variants, and refuses it at the first thing that is wrong."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from kernelhone.tasks.tolerance import Allowance
 from kernelhone.tasks.variants import Variant
 
 _MOST_KEPT_BYTES = 1 << 28  # above this a worker frees each call's tensors before the referee's turn
-_MOST_EMULATED_SECONDS = 8  # for one call at an extra size
+_MOST_EMULATED_SECONDS = 5  # for one call at a size that may be too large for the CPU
 
 
 _NO_TRUTH = (
@@ -39,7 +40,8 @@ class Checks:
         self._unmatched: list[str] = []
         self._only_copies = True
         self._fell_back = False
-        self._seconds_for_each_load = 0.0
+        self._quickest = math.inf  # seconds for one call
+        self.out_of_time = False  # the worker is still busy with a call that was given up
 
     def run(self) -> None:
         """The first size that the candidate accepts gets every variant, and the others get a few."""
@@ -48,8 +50,10 @@ class Checks:
                 self._at(sizes, variants.FULL)
             elif self.worker.device.kind == "cuda":
                 self._at(sizes, variants.VALUES if sizes in self.setting.varied else variants.BRIEF)
-            elif self._affordable(sizes):
-                self._at(sizes, variants.BRIEF)
+            elif self.out_of_time or not self._emulate(sizes):
+                self.out_of_time = True
+                shapes = _listed(self.setting.footprint(sizes).shapes)
+                self.findings.note(f"Inputs of shape {shapes} were left out: they take too long on the CPU.")
         for sizes in [] if self.accepted else self.setting.fallbacks:
             if not self.accepted:
                 self._at(sizes, variants.FULL)
@@ -63,21 +67,6 @@ class Checks:
             else "the task cannot be made small enough for the CPU"
         )
         raise Refusal(Verdict.UNCHECKED, f"It compiles, but {cause}. Checking it needs a GPU.")
-
-    def require_dependence(self) -> None:
-        """With the kernels left out, the answer must be wrong. It may wreck the worker, so do it last."""
-        try:
-            reference = self._build(self.accepted[0])
-            for variant in (variants.REWEIGHTED, variants.LARGE, variants.OWN):
-                if trial := reference.usable(variant):
-                    self.worker.stage(trial, with_weights=True, in_place=False)
-                    self.worker.ask(messages.Check(muted=True), Watched)
-                    if trial.flaw(self.worker.collect(trial)[0]):
-                        return
-                    reference.advance(trial)
-        except Refusal:
-            return
-        raise Refusal(Verdict.REJECTED, work.UNUSED)
 
     def _at(self, sizes: Sizes, programme: Sequence[Variant]) -> None:
         shapes = self.setting.footprint(sizes).shapes
@@ -140,7 +129,8 @@ class Checks:
         self.worker.stage(trial, trial.variant.new_weights or trial.keeps_state, in_place)
         start = time.monotonic()
         watched = self.worker.ask(messages.Check(look_for_copies=self._only_copies), Watched)
-        self._record(watched, trial, time.monotonic() - start)
+        self._quickest = min(self._quickest, time.monotonic() - start)
+        self.findings.count(watched.launches)
         if not watched.launches:
             raise _FellBack(work.NO_KERNEL)
         result, _ = self.worker.collect(trial, release=large)
@@ -158,29 +148,30 @@ class Checks:
         if work.copying_counts(trial.own.operations) or any(launch.computes for launch in watched.launches):
             self._only_copies = False
 
-    def _record(self, watched: Watched, trial: Trial, seconds: float) -> None:
-        self.findings.count(watched.launches)
-        rate = seconds / max(self.setting.footprint(trial.instance.sizes).load, 1)
-        self._seconds_for_each_load = min(rate, self._seconds_for_each_load or rate)
-
-    def _affordable(self, sizes: Sizes) -> bool:
-        """The CPU's slowness is not the candidate's fault, so it must not become a timeout."""
-        footprint = self.setting.footprint(sizes)
-        seconds = self._seconds_for_each_load * footprint.load
-        if footprint.load <= self.setting.footprint(self.accepted[0]).load or seconds <= min(
-            _MOST_EMULATED_SECONDS, self.setting.options.timeout / 4
-        ):
-            return True
-        self.findings.note(
-            f"Inputs of shape {_listed(footprint.shapes)} were left out: they would take too long on the CPU."
+    def _emulate(self, sizes: Sizes) -> bool:
+        """False if it ran out of time at a size where the CPU's slowness, and not a hang, may be why."""
+        first, footprint = self.accepted[0], self.setting.footprint
+        growth = [size / max(first[name], 1) for name, size in sizes.items()]
+        at_worst = self._quickest * max(footprint(sizes).load / max(footprint(first).load, 1), *growth, 1)
+        doubtful = (
+            at_worst > self.setting.options.timeout / 4 and footprint(sizes).load > footprint(first).load
         )
-        return False
+        try:
+            with self.worker.limited(_MOST_EMULATED_SECONDS if doubtful else math.inf):
+                self._at(sizes, variants.BRIEF)
+        except Refusal as refusal:
+            if not doubtful or refusal.verdict is not Verdict.TIMEOUT:
+                raise
+            return False
+        return True
 
     def _hint(self, trial: Trial) -> str:
         if self._unmatched:
             return f". ModelNew has no parameter or buffer to hold {', '.join(self._unmatched[:5])}"
         if trial.variant.new_weights and len(trial.before) > len(trial.inputs):
             return ". The weights had just been replaced: use all of them, and derive copies in prepare()"
+        if trial.variant == variants.SIGNED:
+            return ". Such inputs have no sign, range or structure that get_inputs() may give its own"
         return ""
 
     @contextmanager
@@ -193,6 +184,23 @@ class Checks:
             if refusal.verdict in (Verdict.COMPILE_ERROR, Verdict.UNCHECKED):
                 raise
             raise Refusal(refusal.verdict, f"{context}: {refusal.reason}") from None
+
+
+def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> None:
+    """With the kernels left out, the answer must be wrong. It may wreck the worker, so do it last."""
+    reference = Reference(worker.setting.instance(sizes, worker.device), seed)
+    try:
+        worker.build(source, reference.instance, reference.model, seed)
+        for variant in (variants.REWEIGHTED, variants.LARGE, variants.OWN):
+            if trial := reference.usable(variant):
+                worker.stage(trial, with_weights=True, in_place=False)
+                worker.ask(messages.Check(muted=True), Watched)
+                if trial.flaw(worker.collect(trial)[0]):
+                    return
+                reference.advance(trial)
+    except Refusal:
+        return
+    raise Refusal(Verdict.REJECTED, work.UNUSED)
 
 
 def _listed(shapes: list[list[int]]) -> str:

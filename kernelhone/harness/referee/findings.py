@@ -9,6 +9,7 @@ from kernelhone.harness import roofline
 from kernelhone.harness.messages import Launch, Watched
 from kernelhone.harness.referee.setting import Setting
 from kernelhone.records.evaluation import Checked, Estimate, Evaluation, KernelReport, Measurement, Verdict
+from kernelhone.records.task import Language
 
 
 @dataclass
@@ -67,6 +68,10 @@ class Findings:
             self.note(
                 f"Compiled but not run, because only larger sizes use them: {', '.join(sorted(unrun))}."
             )
+
+        in_cuda = any(kernel.language is Language.CUDA for kernel in self.kernels)
+        if in_cuda and self.setting.footprint(self.setting.declared).elements >= 2**31:
+            self.note("A tensor has 2^31 elements or more, and only a GPU can show a 32-bit offset overflow.")
 
     def _estimate(self) -> Estimate | None:
         reference = self.setting.footprint(self.setting.declared)

@@ -12,7 +12,7 @@ from kernelhone.harness.devices import Cpu, Device
 from kernelhone.harness.messages import Refusal
 from kernelhone.harness.referee import loose, tools
 from kernelhone.harness.referee.baselines import Baselines
-from kernelhone.harness.referee.checks import Checks
+from kernelhone.harness.referee.checks import Checks, require_dependence
 from kernelhone.harness.referee.entrant import Entrant
 from kernelhone.harness.referee.findings import Findings
 from kernelhone.harness.referee.measure import measure
@@ -94,8 +94,11 @@ class Judging:
             if self.timed:
                 self.relative = checks.relative.get("own", {})
                 self._measure(worker, source, findings)
-            with worker.resumed():
-                checks.require_dependence()
+            if not checks.out_of_time:
+                with worker.resumed():
+                    return require_dependence(worker, source, checks.accepted[0], findings.seed)
+        with self._worker(scratch, findings) as worker:
+            return require_dependence(worker, source, checks.accepted[0], findings.seed)
 
     def _loosely(self, source: str, scratch: Path, evaluation: Evaluation) -> bool | None:
         if evaluation.verdict in (Verdict.COMPILE_ERROR, Verdict.TIMEOUT):

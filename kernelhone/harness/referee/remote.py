@@ -144,6 +144,14 @@ class Worker:
             else Refusal(answer.verdict, reason)
         )
 
+    @contextmanager
+    def limited(self, seconds: float) -> Iterator[None]:
+        usual, self._seconds = self._seconds, min(self._seconds, seconds)
+        try:
+            yield
+        finally:
+            self._seconds = usual
+
     def pause(self) -> None:
         self._child.signal(signal.SIGSTOP)
 

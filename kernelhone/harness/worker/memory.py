@@ -4,10 +4,17 @@ from collections.abc import Sequence
 
 import torch
 
+from kernelhone.tasks.weights import describe
+
 _BAND_BYTES = 4096
 _BAND_FILL = 0xFF  # NaN in every float type, so a stray read shows in the output too
 # Guarded tensors live until the call ends, so there is a limit on them.
 _MOST_GUARDED_BYTES = 1 << 28
+
+
+def extent(shape: Sequence[int], stride: Sequence[int]) -> int:
+    """The elements of storage that a tensor spans."""
+    return 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=True))
 
 
 class Memory:
@@ -30,12 +37,12 @@ class Memory:
         device: str | torch.device,
         what: str,
     ) -> torch.Tensor:
-        size = dtype.itemsize * (1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=True)))
+        size = dtype.itemsize * extent(shape, stride)
         held = sum(whole.numel() for _, whole in self._bands)
-        if not self._guarded or 0 in shape or held + size > _MOST_GUARDED_BYTES:
+        if not self._guarded or not size or held + size > _MOST_GUARDED_BYTES:
             return torch.empty_strided(shape, stride, dtype=dtype, device=device)
         whole = torch.full((size + 2 * _BAND_BYTES,), _BAND_FILL, dtype=torch.uint8, device=device)
-        self._bands.append((f"{what} of shape {list(shape)}", whole))
+        self._bands.append((what, whole))
         # Through DLPack the middle becomes a storage of its own, with an offset of 0.
         middle = torch.from_dlpack(whole[_BAND_BYTES:-_BAND_BYTES]).untyped_storage()
         return torch.empty(0, dtype=dtype, device=device).set_(middle, 0, tuple(shape), tuple(stride))
@@ -45,7 +52,9 @@ class Memory:
         if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_pinned():
             return tensor
         if self._guarded:
-            moved = self.empty(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, "a new tensor")
+            moved = self.empty(
+                tensor.shape, tensor.stride(), tensor.dtype, tensor.device, f"a new {describe(tensor)}"
+            )
             tensor = moved if blank else moved.copy_(tensor)
         if blank:
             self._poison(tensor)

@@ -18,7 +18,7 @@ from kernelhone.harness.profile.capture import capture
 from kernelhone.harness.timing import stopwatch
 from kernelhone.harness.worker.candidate import Candidate, blamed, model_class
 from kernelhone.harness.worker.integrity import Seal
-from kernelhone.harness.worker.memory import Memory
+from kernelhone.harness.worker.memory import Memory, extent
 from kernelhone.harness.worker.monitor import Monitor, Watch
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.tasks.arguments import Call
@@ -157,7 +157,9 @@ class Session:
         return view
 
     def _allocated(self, slot: Slot) -> torch.Tensor:
-        return self.memory.empty(slot.shape, slot.stride, self._view(slot).dtype, self.device.kind, slot.name)
+        span = extent(slot.shape, slot.stride) + slot.shift
+        memory = self.memory.empty([span], [1], self._view(slot).dtype, self.device.kind, slot.name)
+        return memory.new_empty(0).set_(memory.untyped_storage(), slot.shift, slot.shape, slot.stride)
 
     def _plain(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """A subclass could put off its work until it is read."""

@@ -61,8 +61,10 @@ def _compiler() -> tuple[str, int]:
 def _run(command: list[str], text: str = "") -> str:
     done = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        if re.search(r"error: .*\basm\b|Assembler messages", done.stderr):
+        if re.search(r"error: .*\b(asm|constraint)\b|Assembler messages", done.stderr):
             raise CannotModel("it uses inline PTX, which only a GPU can run")
+        if header := re.search(r"fatal error: (\S+): No such file", done.stderr):
+            raise CannotModel(f"it includes <{header[1]}>, which only a GPU can run")
         errors = re.findall(r"(?:kernel\.cu:(\d+):\S* )?(?:fatal )?[Ee]rror: (.*)", done.stderr)
         line, message = errors[0] if errors else ("", done.stderr.strip()[-300:])
         raise CannotModel(f"it cannot be built for the CPU ({f'line {line}: ' * bool(line)}{message[:300]})")
