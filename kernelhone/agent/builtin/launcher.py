@@ -64,7 +64,7 @@ class Launcher:
             vector = 8 if any(buffer.dtype.endswith("16") for buffer in large) else 4
             options |= {"inner": self.size(layout.dims[-1:]), "vector": vector}
         if layout.summed:
-            is_broken = layout.schedule == "rows" and layout.dims != layout.kept + layout.summed
+            is_broken = layout.schedule == "rows" and layout.interleaves
             fills = bool(kernel.last.outputs)
             options |= {
                 "length": self.size(layout.summed),

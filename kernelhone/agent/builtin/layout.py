@@ -59,6 +59,11 @@ class Layout:
             return "rows" if self.dims[-1].reduced else "columns"
         return "map"
 
+    @property
+    def interleaves(self) -> bool:
+        """Whether the kernel reduces rows that are not each one stretch of memory."""
+        return self.dims != self.kept + self.summed
+
     def atoms(self, axes: Iterable[Axis | None]) -> set[Axis]:
         """`axes`, with those that the kernel splits into groups replaced by their two parts."""
         atoms = set()
