@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from kernelhone.cli import batch, browse, diff, doctor, evaluate, export, optimize, profile, report, tasks
+from kernelhone.cli import (
+    batch,
+    browse,
+    diff,
+    doctor,
+    evaluate,
+    export,
+    optimize,
+    profile,
+    report,
+    serve,
+    tasks,
+)
 from kernelhone.cli.output import error
 from kernelhone.errors import KernelhoneError
 
@@ -23,6 +35,7 @@ app.command()(browse.runs)
 app.command()(browse.show)
 app.command()(diff.diff)
 app.command()(report.report)
+app.command()(serve.serve)
 app.command()(tasks.tasks)
 app.command()(export.export)
 app.command()(doctor.doctor)

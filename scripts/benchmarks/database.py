@@ -127,9 +127,22 @@ def exchange(role: Role, round: int, shown: str, reply: str) -> Exchange:
 def play(database: Database, batch: Batch, entry: Entry, rng: random.Random, pause: float) -> None:
     """One run, in which each round makes two attempts from the best so far."""
     info, slack, talent = task_info(entry), rng.uniform(1.1, 5), rng.uniform(0.3, 0.95)
-    same = {"language": Language.CUDA, "precision": Precision.DEFAULT, "model": MODEL, "machine": MACHINE}
-    place = {"task": entry.task, "task_version": info.version, "batch_id": batch.id, "entry_id": entry.id}
-    run = Run(key="", strategy="tree", sample=0, seed=0, settings={}, prompts_hash="0", **same, **place)
+    run = Run(
+        task=entry.task,
+        task_version=info.version,
+        key="",
+        language=batch.language,
+        precision=info.precision,
+        model=MODEL,
+        strategy="tree",
+        sample=0,
+        seed=0,
+        settings={},
+        machine=MACHINE,
+        prompts_hash="0",
+        batch_id=batch.id,
+        entry_id=entry.id,
+    )
     journal = Journal.start(database, run, info, {entry.category or "": 1, "add": rng.randrange(1, 4)})
     for index in range(ATTEMPTS):
         round, slot = divmod(index + 1, 2)

@@ -61,9 +61,9 @@ def highlight(source: str) -> list[Markup]:
 
 def diff(before: str, after: str) -> Diff:
     old, new = highlight(before), highlight(after)
-    plain = (each.removesuffix("\n").split("\n") for each in (before, after))
+    left, right = (each.removesuffix("\n").split("\n") for each in (before, after))
     hunks = []
-    for steps in difflib.SequenceMatcher(None, *plain).get_grouped_opcodes():
+    for steps in difflib.SequenceMatcher(None, left, right).get_grouped_opcodes():
         rows = []
         for step, start, stop, new_start, new_stop in steps:
             lefts, rights = range(start, stop), range(new_start, new_stop)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from kernelhone.errors import UsageError
+from kernelhone.records.batch import Sample
 from kernelhone.records.run import Status
 from kernelhone.results import queries, schema, standings, summary
 
@@ -59,7 +60,13 @@ def batch(connection: Connection, number: int, page: int | None = None) -> Page:
     found = summary.summary(connection, number)
     if not (found and found.batch):
         raise Missing(f"There is no batch {number}.")
-    values = {"batch": found.batch, "summary": found} | _paged("outcomes", found.outcomes, page, TASK_ROWS)
+    tasks = [
+        (each.entry, each.samples, max(each.samples, key=_merit, default=Sample())) for each in found.outcomes
+    ]
+    fastest = max((best.speedup or best.estimate or 0 for _, _, best in tasks), default=0)
+    values = {"batch": found.batch, "summary": found, "fastest": fastest} | _paged(
+        "tasks", tasks, page, TASK_ROWS
+    )
     return Page("batch", f"{found.batch.name} · batch {number}", values, found.batch.status is Status.RUNNING)
 
 
@@ -114,9 +121,13 @@ def kind_of(connection: Connection, number: int) -> str:
     raise Missing(f"There is no batch, run or attempt {number}. `kernelhone runs` lists the runs.")
 
 
-def _task(connection: Connection, version: str) -> Any:
+def _merit(sample: Sample) -> tuple[float, float, bool]:
+    return sample.speedup or 0, sample.estimate or 0, sample.correct
+
+
+def _task(connection: Connection, version: str) -> Row:
     table = schema.tasks
-    return connection.execute(select(table.c["sizes", "roofline"]).where(table.c.version == version)).one()
+    return connection.execute(select(table.c.sizes, table.c.roofline).filter_by(version=version)).one()
 
 
 def _paged(name: str, rows: Sequence[object], page: int | None, size: int) -> dict[str, Any]:

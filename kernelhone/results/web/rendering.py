@@ -28,7 +28,7 @@ def _percent(share: float) -> str:
 
 def _rate(value: float, unit: str) -> str:
     scale, prefix = (1e12, "T") if value >= 1e12 else (1e9, "G")
-    return f"{value / scale:,.4g} {prefix}{unit}"
+    return f"{float(f'{value / scale:.3g}'):,g} {prefix}{unit}"
 
 
 _environment = Environment(

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
-import waitress
 from flask import Flask, Response, request
+from waitress.server import create_server
 from werkzeug.exceptions import HTTPException, SecurityError
 
 from kernelhone.errors import KernelhoneError, SetupError, UsageError
@@ -43,7 +43,7 @@ def serve(database: Database, port: int, ready: Callable[[str], None]) -> None:
     with listener:
         rendering.warm_up()
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of any request that waits
-        server = waitress.create_server(application(database), sockets=[listener])
+        server = create_server(application(database), sockets=[listener])
         ready(f"http://{HOST}:{listener.getsockname()[1]}/")
         server.run()
 
