@@ -1,12 +1,15 @@
 """How a reference or a candidate is built and read. Both sides go through the same steps."""
 
+import copy
 import random
 from collections.abc import Callable, Iterator, Mapping
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from kernelhone.records.task import Precision
 from kernelhone.tasks.arguments import Call
@@ -61,6 +64,38 @@ def construct(
         raise TypeError(f"{type(model).__name__} is not a torch.nn.Module")
     silence_dropout(model)
     return model.to(device, DTYPES.get(precision)).requires_grad_(False)
+
+
+def copied(model: nn.Module) -> nn.Module:
+    """A deep copy whose lambdas use its own layers. `deepcopy` alone leaves them with the original's."""
+    memo: dict[int, Any] = {}
+    twin = copy.deepcopy(model, memo)
+
+    def rebound(function: FunctionType) -> FunctionType:
+        cells = tuple(
+            CellType(copy.deepcopy(cell.cell_contents, memo)) for cell in function.__closure__ or ()
+        )
+        new = FunctionType(
+            function.__code__, function.__globals__, None, copy.deepcopy(function.__defaults__, memo), cells
+        )
+        new.__kwdefaults__ = function.__kwdefaults__
+        return new
+
+    def holds_layers(value: object) -> bool:
+        if not isinstance(value, FunctionType):
+            return False
+        held = [*(cell.cell_contents for cell in value.__closure__ or ()), *(value.__defaults__ or ())]
+        return any(id(each) in memo for each in held)
+
+    for part in twin.modules():
+        for name, value in vars(part).items():
+            if (
+                isinstance(value, FunctionType | list | tuple | dict)
+                and value
+                and any(map(holds_layers, pytree.tree_leaves(value)))
+            ):
+                vars(part)[name] = pytree.tree_map_only(holds_layers, rebound, value)
+    return twin
 
 
 def leaves(value: Any, path: str = "output") -> Iterator[tuple[str, torch.Tensor | str]]:

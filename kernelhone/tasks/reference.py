@@ -1,6 +1,5 @@
 """Runs the reference on a variant, and judges a result against it."""
 
-import copy
 import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -15,7 +14,7 @@ from kernelhone.tasks import tolerance
 from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.cost import RECURRENT, Meter, Operation
 from kernelhone.tasks.load import Instance
-from kernelhone.tasks.modules import leaves, set_seed
+from kernelhone.tasks.modules import copied, leaves, set_seed
 from kernelhone.tasks.promotion import RoundingToTf32, in_float64, may_use_tf32, widened
 from kernelhone.tasks.tolerance import Allowance, Miss
 from kernelhone.tasks.training import step
@@ -28,6 +27,7 @@ Result = Mapping[str, torch.Tensor | str]
 # Seeds and the default dtype belong to the whole process.
 TORCH_STATE = threading.RLock()
 _POOLED_SEEDS = 6
+_BEYOND_LUCK = 1000  # times the allowance
 _FEWEST_NUDGES, _MOST_NUDGES = 5, 32
 
 
@@ -54,7 +54,7 @@ class Trial:
             self.skeleton, tensors = instance.inputs(seed).split()
             self.inputs = [variant.applied(tensors.pop(0)) for _ in range(len(tensors))]
             if variant.new_weights:
-                self.model = copy.deepcopy(model)
+                self.model = copied(model)
                 randomise(self.model, variant.positive)
         self.before = named_inputs(self.inputs) | named_weights(weights(self.model))
         self.relative: dict[str, Allowance] = {}  # found at a smaller size, for when float64 does not fit
@@ -117,7 +117,7 @@ class Trial:
         emulated = RoundingToTf32() if self.instance.device == "cpu" else nullcontext()
         with TORCH_STATE, self.instance.running("Model.forward"):
             set_seed(self.seed + seed)
-            model = copy.deepcopy(self.model)
+            model = copied(self.model)
             if exact:
                 model._apply(widened)
             copies = [wide if exact and (wide := widened(t)) is not t else t.clone() for t in inputs]
@@ -164,7 +164,7 @@ class Trial:
         """Apply the rule. Before refusing, make sure that neither luck nor a tie is to blame."""
         own, exact, allowed = self.answers[name], self._exact(name), self.allowances[name]
         miss = tolerance.miss(got, own, exact, allowed)
-        if miss and allowed.rests_on_few and self.truth:
+        if miss and miss.norm < _BEYOND_LUCK * allowed.in_norm and allowed.rests_on_few and self.truth:
             allowed = self._pooled(name, allowed)
             miss = tolerance.miss(got, own, exact, allowed)
         few = min(tolerance.MOST_LISTED, got.numel() // (100 if allowed.floor else 2) + 1)

@@ -61,6 +61,7 @@ class Miss(NamedTuple):
 
     wrong: int
     places: torch.Tensor
+    norm: float
     message: str
 
 
@@ -98,11 +99,11 @@ def miss(out: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, allowed: All
             places.append(found + start)
             wrong += count
     if wrong:
-        return Miss(wrong, torch.cat(places), f"{wrong} of {out.numel()} elements are wrong; {example}")
+        return Miss(wrong, torch.cat(places), norm, f"{wrong} of {out.numel()} elements are wrong; {example}")
     if norm > allowed.in_norm:
         error_share, allowed_share = (value / (allowed.scale or 1) for value in (norm, allowed.in_norm))
         message = f"its relative error is {error_share:.2g} in norm, and {allowed_share:.2g} is allowed"
-        return Miss(0, torch.empty(0, dtype=torch.int64), message)
+        return Miss(0, torch.empty(0, dtype=torch.int64), norm, message)
     return None
 
 

@@ -168,7 +168,7 @@ def test_with_no_gpu_there_is_an_estimate_and_no_speedup(bench_for):
 
 @pytest.mark.cpu
 def test_a_size_that_is_too_slow_for_the_cpu_is_left_out_and_not_blamed(bench_for):
-    slow = candidate("time.sleep(0.2 if x.shape[1] < 60000 else 999)\nreturn run(x)", top="import time")
+    slow = candidate("time.sleep(999 if len(x) < 8 else 0.2)\nreturn run(x)", top="import time")
     evaluation = bench_for(HUGE).evaluate(slow)
     assert evaluation.correct and "65536] were left out" in evaluation.notes[0]
 

@@ -117,3 +117,10 @@ def test_a_scalar_summed_in_another_order_is_not_refused_by_chance(task_of):
 
 def test_words_never_stand_for_a_tensor(task_of):
     assert answered(trial_of(task_of("x.exp()")), "float32[16, 64]")
+
+
+def test_a_lambda_in_the_model_uses_the_weights_under_test(task_of):
+    init = "self.linear = nn.Linear(columns, 8); self.steps = [lambda x: self.linear(x)]"
+    trial = trial_of(task_of("self.steps[0](x)", init=init), REWEIGHTED)
+    assert answered(trial, trial.model.linear(*trial.inputs)) is None
+    assert trial.telling and trial.truth["output"].dtype is torch.float64
