@@ -2,10 +2,10 @@
 
 from contextlib import AbstractContextManager
 
-from kernelhone.harness.client import Bench, Benches, Harness
+from kernelhone.harness.client import Bench, Benches, Harness, Unavailable
 from kernelhone.harness.requests import Options
 
-__all__ = ["Bench", "Benches", "Harness", "Options", "connect"]
+__all__ = ["Bench", "Benches", "Harness", "Options", "Unavailable", "connect"]
 
 
 def connect(options: Options, ray: str | None = None) -> AbstractContextManager[Benches]:

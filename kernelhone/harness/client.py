@@ -32,6 +32,10 @@ _ANSWERS: dict[type, Any] = {
 }
 
 
+class Unavailable(SetupError):
+    """The cluster can run no task at all, so this says nothing about the one that met it."""
+
+
 class Referee(Protocol):
     """Answers requests about one task, here or on a cluster."""
 

@@ -178,9 +178,9 @@ class _Heading(NamedTuple):
 
 
 def _heading(connection: Connection, number: int) -> _Heading:
-    if run := connection.execute(select(runs.c["task", "language", "model"]).filter_by(id=number)).first():
+    if run := connection.execute(select(*runs.c["task", "language", "model"]).filter_by(id=number)).first():
         return _Heading(number, "run", *run)
-    batch = connection.execute(select(batches.c["name", "language", "model"]).filter_by(id=number)).first()
+    batch = connection.execute(select(*batches.c["name", "language", "model"]).filter_by(id=number)).first()
     if batch is None:
         raise UsageError(f"{number} is neither a run nor a batch. `kernelhone runs [--batches]` lists them.")
     return _Heading(number, "batch", *batch)

@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, WorkerCrashedError
 
 from kernelhone.errors import KernelhoneError, SetupError, UsageError
 from kernelhone.harness import gpus
-from kernelhone.harness.client import CLOSED, Bench
+from kernelhone.harness.client import CLOSED, Bench, Unavailable
 from kernelhone.harness.cluster import node
 from kernelhone.harness.cluster.node import Kind, Order, Reply, Subject
 from kernelhone.harness.cluster.parcel import pack
@@ -42,7 +42,7 @@ class Cluster:
         self._model = _choose(nodes, options.gpu) if self._resource == "GPU" else None
         self.capacity = max(1, self._places())
         # By default Ray ends a worker after each task that takes a GPU, and the warm harness with it.
-        self._serve = ray.remote(max_calls=0, max_retries=RETRIES, retry_exceptions=[SetupError])(node.serve)
+        self._serve: Any = ray.remote(max_calls=0, max_retries=RETRIES)(node.serve)
 
     @contextmanager
     def open(
@@ -68,9 +68,8 @@ class Cluster:
     def _run(self, order: Order, closed: threading.Event) -> Reply:
         try:
             with self._calling():
-                task = self._serve.options(**self._needs()).remote(
-                    node.VERSION, msgspec.msgpack.encode(order)
-                )
+                serve = self._serve.options(**self._needs(), retry_exceptions=[SetupError])
+                task = serve.remote(node.VERSION, msgspec.msgpack.encode(order))
                 future = task.future()
             served = time.monotonic()
             while not futures.wait([future], _POLL_SECONDS).done:
@@ -78,7 +77,7 @@ class Cluster:
                     served = time.monotonic() if self._places() else served
                     if closed.is_set() or time.monotonic() - served > NO_NODE_SECONDS:
                         ray.cancel(task)
-                        raise SetupError(CLOSED if closed.is_set() else self._no_node())
+                        raise SetupError(CLOSED) if closed.is_set() else self._no_node()
             return future.result()
         except (RayError, ConnectionError) as error:
             raise _explained(error) from error
@@ -106,9 +105,9 @@ class Cluster:
             and self._model in (None, each["Labels"].get(_MODEL))
         )
 
-    def _no_node(self) -> str:
+    def _no_node(self) -> Unavailable:
         wanted = self._kind.device if self._kind else self._model or self._resource
-        return (
+        return Unavailable(
             f"For {NO_NODE_SECONDS} s the Ray cluster has had no node like the one that the work began on "
             f"({wanted}). Add one, and run the same command again."
         )
@@ -153,7 +152,8 @@ def _explained(error: Exception) -> KernelhoneError:
     cause = error.cause if isinstance(error, RayTaskError) else error
     if isinstance(cause, KernelhoneError):
         return type(cause)(f"On a Ray node: {cause}")
-    return SetupError(
+    kind = SetupError if isinstance(cause, OutOfMemoryError | WorkerCrashedError) else Unavailable
+    return kind(
         f"The Ray cluster could not run a request: {str(cause).strip()}\n"
         f"Check that its nodes are up, and that each has kernelhone {node.VERSION} installed."
     )

@@ -15,8 +15,8 @@ import ray
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kernelhone.errors import KernelhoneError, SetupError
-from kernelhone.harness.client import Harness, Referee
+from kernelhone.errors import KernelhoneError
+from kernelhone.harness.client import Harness, Referee, Unavailable
 from kernelhone.harness.cluster.parcel import Parcel
 from kernelhone.harness.requests import Opened, Options, Request
 from kernelhone.records.task import Sizes
@@ -74,7 +74,7 @@ _open: dict[bytes, _Open] = {}  # the last used comes last; a Ray worker runs on
 def serve(version: str, message: bytes) -> Reply:
     """The order is decoded only once it is known to come from the same kernelhone."""
     if version != VERSION:
-        raise SetupError(
+        raise Unavailable(
             f"A node of the Ray cluster has kernelhone {VERSION}, and this machine has {version}. "
             "Install the same version on both."
         )

@@ -103,7 +103,7 @@ def _starts(name: str, roots: list[_Place], folder: Path) -> list[_Place]:
     if top in _ON_EVERY_NODE:
         return []
     spec = None if top in sys.modules and not sys.modules[top].__spec__ else find_spec(top)
-    homes = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    homes = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     parents = [Path(home).absolute().parent for home in homes if home]
     if any({"site-packages", "dist-packages"} & set(parent.parts) for parent in parents):
         return []

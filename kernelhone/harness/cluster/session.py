@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from kernelhone.errors import SetupError, UsageError
 
 _CLIENT_PORT = 10001
+_TRIES = 3
 _PATIENCE = 10  # seconds to wait for the address to answer
 # Ray reads these when it is imported.
 _DEFAULTS_OFF = {
@@ -37,18 +38,28 @@ def joined(address: str) -> Iterator[None]:
         # and print each of its retries on stdout, among our JSON.
         patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None),
     ):
-        try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise SetupError(
-                f"Cannot join the Ray cluster at {address}: {str(error).strip()}\n"
-                "Both sides need the same versions of Python and Ray. From a machine that is not one of "
-                f"the nodes, use the head's client port, as in ray://HOST:{_CLIENT_PORT}."
-            ) from error
+        _join(address, _TRIES)
         try:
             yield
         finally:
             ray.shutdown()
+
+
+def _join(address: str, tries: int) -> None:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        # The head starts a process for each client, and on a busy machine that now and then dies at once.
+        if isinstance(error, ConnectionAbortedError) and tries > 1:
+            _join(address, tries - 1)
+            return
+        raise SetupError(
+            f"Cannot join the Ray cluster at {address}: {str(error).strip()}\n"
+            "Both sides need the same versions of Python and Ray. From a machine that is not one of the "
+            f"nodes, use the head's client port, as in ray://HOST:{_CLIENT_PORT}."
+        ) from error
 
 
 def _reachable(address: str) -> str:

@@ -17,7 +17,7 @@ import msgspec
 import pytest
 
 from kernelhone.errors import SetupError, UsageError
-from kernelhone.harness import Harness, Options, connect, requests
+from kernelhone.harness import Harness, Options, Unavailable, connect, requests
 from kernelhone.harness.cluster import session
 from kernelhone.harness.cluster.parcel import Parcel
 
@@ -101,7 +101,7 @@ def test_a_cluster_that_loses_a_node_gives_the_verdicts_of_this_machine(nodes, t
     assert (seen["capacity"], sorted(seen["alive"])) == (2, [False, True])  # one request for each GPU
     assert (seen["jobs"], seen["torch"]) == (["kernelhone"], False)
     assert seen["broken"][0] == "TaskError" and f" {tmp_path}/broken.py, line 1" in seen["broken"][1]
-    assert seen["older"][0] == "SetupError" and "this machine has 0.0.1" in seen["older"][1]
+    assert seen["older"][0] == "Unavailable" and "this machine has 0.0.1" in seen["older"][1]
 
 
 def refusal(address):
@@ -150,7 +150,7 @@ class FakeRay:
     def remote(self, **_):
         return lambda function: self
 
-    def options(self, label_selector, num_gpus, num_cpus):
+    def options(self, label_selector, num_gpus, **_):
         assert num_gpus == 1
         barred = label_selector.get("ray.io/node-id", "").removeprefix("!in(").removesuffix(")").split(",")
         wanted = label_selector["ray.io/accelerator-type"]
@@ -190,7 +190,7 @@ def test_kinds_of_gpu_are_never_mixed(faked):
     assert [ask() for _ in range(4)] == ["a100_80gb"] * 4
     assert fake.ran.count("a100_40gb") == 1
     del fake.models["a100_80gb"]
-    with pytest.raises(SetupError, match=r"no node like .*a100_80gb"):
+    with pytest.raises(Unavailable, match=r"no node like .*a100_80gb"):
         ask()
     assert len(fake.cancelled) == 1
 
