@@ -26,12 +26,12 @@ class NoDatabase(SetupError):
 class Database:
     """Safe to share between threads, and to open from several processes at once."""
 
-    def __init__(self, path: str | Path, *, create: bool = False) -> None:
+    def __init__(self, path: str | Path, *, create: bool = False, read_only: bool = False) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._uri = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        self._uri = f"{self.path.as_uri()}?mode={'ro' if read_only else 'rwc' if create else 'rw'}"
         self._engine = create_engine("sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1)
         try:
-            self._prepare(create)
+            self._prepare(create, read_only)
         except BaseException:
             self._engine.dispose()
             raise
@@ -67,13 +67,15 @@ class Database:
         connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
         return connection
 
-    def _prepare(self, create: bool) -> None:
+    def _prepare(self, create: bool, read_only: bool) -> None:
         version = None
         if create or self.path.exists():
             with self.transaction() as connection:
                 version = self._version(connection)
         if version is None and not create:
             raise NoDatabase(f"There are no results in {self.path}. Name another database with --db.")
+        if version != VERSION and read_only:
+            raise SetupError(f"{self.path} is from an older kernelhone. `kernelhone runs` will upgrade it.")
         if version != VERSION:
             self._migrate()
         elif create:
