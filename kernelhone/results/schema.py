@@ -14,7 +14,7 @@ from kernelhone.records.exchange import Advice
 from kernelhone.records.profile import Profile
 from kernelhone.records.task import Machine, Roofline
 
-VERSION = "1"
+VERSION = "2"
 
 
 class Json(TypeDecorator[Any]):
