@@ -14,6 +14,7 @@ from kernelhone.tasks.training import step
 from kernelhone.tasks.weights import describe, weights
 
 _FLOPS_PER_ELEMENT = 512
+_INDEXING = ("embedding", "index", "gather", "scatter", "nll_loss")
 # The statistics of fewer elements are ill conditioned, and two elements always normalise to ±1.
 _FEWEST_NORMALISED = 8
 
@@ -33,6 +34,10 @@ class Footprint(NamedTuple):
     def load(self) -> int:
         """How dear the call is to emulate."""
         return max(self.loads)
+
+    @property
+    def indexes(self) -> bool:
+        return any(word in each.name for each in self.operations for word in _INDEXING)
 
     def degenerates(self, original: "Footprint") -> bool:
         """Whether a wrong kernel could pass here that would fail at the original sizes."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from kernelhone.errors import TaskError
 from kernelhone.records.task import Sizes
@@ -56,15 +57,17 @@ class Resizer:
         return sizes
 
     def odd(self, sizes: Sizes) -> Sizes:
-        """Round each size down to an odd one, and equal sizes to different ones, where the task allows."""
+        """Move each size to an odd one nearby, and equal sizes to different ones, where the task allows."""
         names = [name for name in self._roles.resizable or self._roles.free if sizes[name] > 3]
-        if self._reshapes(sizes, together := self._each_odd(sizes, names)):
+        # The first stay the largest, so a table of positions stays longer than its sequence.
+        names.sort(key=lambda name: (-self.declared[name], name not in self._roles.constructing))
+        together = sizes
+        for name in names:
+            together = next(self._made_odd(together, [name], names), together)
+        if self._reshapes(sizes, together):
             return together
         for group in [[name] for name in names] + self._equal(names):
-            if all(sizes[name] % 2 == 0 for name in group):
-                options = (_odd_below(sizes[group[0]], sizes.values()), sizes[group[0]] - 1)
-                changes = (self._changed(sizes, group, lambda _, n=n: n) for n in options)
-                sizes = next((changed for changed in changes if self._reshapes(sizes, changed)), sizes)
+            sizes = next((s for s in self._made_odd(sizes, group, names) if self._reshapes(sizes, s)), sizes)
         # What must stay a multiple of something can at least stop being a power of two.
         rest = [name for name in names if sizes[name] % 4 == 0]
         for group in [rest, *([name] for name in rest)]:
@@ -73,7 +76,7 @@ class Resizer:
         return sizes
 
     def wide(self) -> Iterator[Sizes]:
-        """Sizes that keep long axes long, since kernels take other paths there."""
+        """Sizes that keep long axes long, since kernels take other paths there. The inputs' come first."""
         if self.load(self.declared) <= LARGE:
             yield self.declared
             return
@@ -81,18 +84,9 @@ class Resizer:
         axes = [name for name in self._roles.resizable if self.declared[name] > _LONG]
         if first := next((name for name in axes if self.declared[name] in batch), None):
             axes.remove(first)
-        if not axes or self.load(narrow := self.shrunk(0)) > LARGE:
-            return
-        for name in sorted(axes, key=lambda name: -self.declared[name])[:2]:
-            size = self.declared[name]
-            tied = [other for other in self._roles.resizable if self.declared[other] == size]
-            options = (
-                self._roles.settled(narrow | dict.fromkeys(names, size >> shift))
-                for shift in range((size // _LONG).bit_length())
-                for names in ([name], tied)
-            )
-            if found := next((sizes for sizes in options if not self._excess(sizes, LARGE)), None):
-                yield found
+        if axes and self.load(narrow := self.shrunk(0)) <= LARGE:
+            axes.sort(key=lambda name: (name not in self._roles.shaping, -self.declared[name]))
+            yield from islice(filter(None, (self._lengthened(narrow, name) for name in axes)), 2)
 
     def batch_only(self) -> Iterator[Sizes]:
         """Sizes with one constant cut, then with the constructor's kept, for kernels that specialise."""
@@ -145,16 +139,34 @@ class Resizer:
         excess = sum(load - budget for load in found.loads if load > budget)
         return excess if found.outputs else excess * MOST  # any size that has run beats one that has not
 
-    def _each_odd(self, sizes: Sizes, names: list[str]) -> Sizes:
-        for name in names:
-            if sizes[name] % 2 == 0:
-                sizes = sizes | {name: _odd_below(sizes[name], sizes.values())}
-        return self._roles.settled(sizes)
+    def _lengthened(self, narrow: Sizes, name: str) -> Sizes | None:
+        """One axis as long as fits: alone, with those that it equals, or with one that may bound it."""
+        size, resizable = self.declared[name], self._roles.resizable
+        tied = [other for other in resizable if self.declared[other] == size]
+        groups = [[name], tied, *([name, other] for other in resizable if self.declared[other] > size)]
+        for shift in range((size // _LONG).bit_length()):
+            options = (narrow | {each: self.declared[each] >> shift for each in group} for group in groups)
+            working = next((s for s in map(self._roles.settled, options) if self.load(s) < math.inf), None)
+            if working and not self._excess(working, LARGE) and self._differ(narrow, working):
+                return working
+        return None
+
+    def _made_odd(self, sizes: Sizes, group: list[str], names: list[str]) -> Iterator[Sizes]:
+        """The nearest odd value that no other size has, below and above; then one that another has."""
+        size, taken = sizes[group[0]], {sizes[name] for name in names if name not in group}
+        if any(sizes[name] != size for name in group) or (size % 2 and size not in taken):
+            return
+        for side in (range((size - 2) | 1, max(2, size - 8), -2), range((size + 1) | 1, size + 12, 2)):
+            for value in islice((n for n in side if n not in taken), 1):
+                yield self._roles.settled(sizes | dict.fromkeys(group, value))
+        yield self._roles.settled(sizes | dict.fromkeys(group, (size - 1) | 1))
 
     def _reshapes(self, sizes: Sizes, changed: Sizes) -> bool:
-        if self._excess(changed, 0) == math.inf:
-            return False
-        return self.footprint(changed).loads != self.footprint(sizes).loads
+        affordable = self.load(changed) <= max(MEDIUM, 2 * self.load(sizes))
+        return affordable and self._excess(changed, 0) < math.inf and self._differ(sizes, changed)
+
+    def _differ(self, sizes: Sizes, others: Sizes) -> bool:
+        return self.footprint(sizes).loads != self.footprint(others).loads
 
     def _equal(self, names: list[str]) -> list[list[str]]:
         values = dict.fromkeys(self.declared[name] for name in names)
@@ -171,11 +183,15 @@ class Resizer:
         is_declared = sizes == self.declared
         if not self._needs_values:
             try:
-                return of_call(self.task.at(sizes, "meta"), may_be_empty=is_declared)
+                found = of_call(self.task.at(sizes, "meta"), may_be_empty=is_declared)
             except TaskError:
                 if not is_declared:
                     raise
                 self._needs_values = True
+            else:
+                if found.indexes and found.load <= LARGE:  # only real values can be out of range
+                    of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
+                return found
         try:
             unrun = of_inputs(self.task.at(sizes, "meta").inputs().split()[1])
         except TaskError:
@@ -185,8 +201,3 @@ class Resizer:
             if unrun.load > LARGE:
                 return unrun._replace(loads=[MOST + unrun.load])
         return of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
-
-
-def _odd_below(size: int, taken: Iterable[int]) -> int:
-    options = range(size - 1, max(2, size - 8), -2)
-    return next((option for option in options if option not in taken), options[0])

@@ -34,13 +34,16 @@ class Roles:
         return [name for name in self._names if self._shows(name, _arguments)]
 
     @cached_property
+    def shaping(self) -> list[str]:
+        return [name for name in self._names if self._shows(name, _inputs, if_unknown=True)]
+
+    @cached_property
     def free(self) -> list[str]:
         """Those that a candidate can follow. It cannot if weights change and no argument does."""
         return [
             name
             for name in self._names
-            if name in self.constructing
-            or (self._shows(name, _inputs, if_unknown=True) and not self._shows(name, _weights))
+            if name in self.constructing or (name in self.shaping and not self._shows(name, _weights))
         ]
 
     @cached_property
@@ -61,7 +64,7 @@ class Roles:
         tables = {
             name: [table for table in self.free if declared[name] <= declared[table] < 2 * declared[name]]
             for name in self._names
-            if name in used and name not in self.free and not self._shows(name, _inputs)
+            if name in used and name not in self.free and name not in self.shaping
         }
         return {name: found for name, found in tables.items() if found}
 

@@ -22,7 +22,7 @@ _SMALLEST_LITERAL = 32
 
 
 def declared(tree: ast.Module) -> Sizes:
-    return {name: value for name, value, _ in _sites(tree)}
+    return {name: value for name, value, _ in _sites(_unchained(tree))}
 
 
 def used_by_generators(tree: ast.Module) -> set[str]:
@@ -35,13 +35,24 @@ def used_by_generators(tree: ast.Module) -> set[str]:
 
 def rewritten(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
     """A copy of `tree` with other sizes. Constants derived from them follow when it runs."""
-    current = declared(tree)
+    current, tree = declared(tree), _unchained(tree)
     # A deep copy takes whatever its memo holds for a node. Classes hold no sizes, and are most of the tree.
     memo: dict[int, ast.AST] = {id(node): node for node in tree.body if isinstance(node, ast.ClassDef)}
     for name, _, node in _sites(tree):
         if sizes.get(name, current[name]) != current[name]:
             memo[id(node)] = ast.copy_location(ast.Constant(sizes[name]), node)
     return copy.deepcopy(tree, memo)
+
+
+def _unchained(tree: ast.Module) -> ast.Module:
+    """`height = width = 128` as two statements, since it declares two sizes."""
+    body: list[ast.stmt] = []
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and _integer(node.value) is not None:
+            body += (ast.copy_location(ast.Assign([t], copy.copy(node.value)), node) for t in node.targets)
+        else:
+            body.append(node)
+    return ast.Module(body, [])
 
 
 def _sites(tree: ast.Module) -> Iterator[tuple[str, int, ast.AST]]:

@@ -116,6 +116,25 @@ def test_random_indices_stay_within_their_table(layer_of):
         assert sizes["words"] // 2 <= sizes["literal_50000"] <= sizes["words"]
 
 
+def test_short_equal_axes_all_come_to_differ(layer_of):
+    sizes = dict.fromkeys(("batch", "channels", "depth", "height", "width"), 64)
+    resizer = layer_of("nn.Conv3d(channels, 8, 3)", f"torch.randn({', '.join(sizes)})", **sizes)
+    assert len(set(resizer.odd(resizer.shrunk(SMALL)).values())) == len(sizes)
+
+
+def test_a_sequence_stays_within_its_table_of_positions_and_is_also_tried_long(layer_of):
+    resizer = layer_of(
+        "nn.Embedding(longest, width)",
+        "torch.arange(tokens).expand(batch, -1)",
+        batch=64,
+        tokens=512,
+        longest=1024,
+        width=128,
+    )
+    assert all(sizes["tokens"] <= sizes["longest"] for sizes in plans(resizer))
+    assert next(resizer.wide())["tokens"] == 512
+
+
 def test_repeated_operations_are_counted_as_if_each_had_run(task_of):
     forward = "sum((x @ x.T * step).to(kind).sigmoid_().sum() for step in (1, 1, 1.5) for kind in kinds)"
     task = task_of(forward, sizes="rows, columns, kinds = 16, 64, (torch.half, torch.float, torch.half)")

@@ -29,7 +29,7 @@ def run(sizes):
 
 def test_finds_integer_constants_however_they_are_written():
     assert declared(ast.parse(SOURCE)) == {
-        **{"batch": 16, "height": 30, "width": 40, "rows": 64, "depth": 5},
+        **{"batch": 16, "height": 30, "width": 40, "rows": 64, "columns": 64, "depth": 5},
         **{"shape[1]": 7, "config.hidden": 256, "layers[0]": 96, "literal_512": 512},
     }
 
@@ -40,7 +40,7 @@ def test_arithmetic_that_would_hang_or_fail_is_no_size():
 
 def test_derived_constants_follow():
     names = run({"batch": 3, "height": 2, "rows": 9, "config.hidden": 8, "literal_512": 33})
-    assert (names["shape"], names["area"], names["columns"]) == ((3, 7), 80, 9)
+    assert (names["shape"], names["area"], names["rows"], names["columns"]) == ((3, 7), 80, 9, 64)
     assert names["config"] == {"hidden": 8, "eps": 1e-5}
     assert names["get_inputs"]() == [(33, 33, 3, 300)]
 
