@@ -36,6 +36,7 @@ class Record(Struct, frozen=True, kw_only=True):
     needs_toolkit: bool
     machine: Machine
     evaluation: Evaluation
+    not_verified: tuple[str, ...] = ("NaN and infinite values in inputs or weights",)
 
 
 class Sources(NamedTuple):

@@ -46,7 +46,7 @@ def _read(connection: Connection, number: int) -> tuple[Record, Sources]:
     best = (
         f"The best of run {run.id} is attempt {run.best.attempt}." if run.best else f"Run {run.id} has none."
     )
-    attempt = next((each for each in queries.attempts_of(connection, run.id) if each.id == number), None)
+    attempt = queries.attempt(connection, number)
     if attempt is None or attempt.evaluation is None or not attempt.correct:
         state = (
             f"Attempt {number} is {attempt.verdict or 'not evaluated'}" if attempt else f"{number} is a run"

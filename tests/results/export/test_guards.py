@@ -124,6 +124,10 @@ def test_declined_inputs_leave_the_others_to_the_kernel(affine, gpu):
     agrees(affine, model, randn())
 
 
+def test_a_misaligned_view(affine, gpu):
+    falls_back(affine, affine.Model(16).cuda().eval(), randn(65)[1:].view(4, 16), saying="16 bytes")
+
+
 def test_gradients_dropout_and_autocast(affine, gpu):
     model = affine.Model(16).cuda()
     falls_back(affine, model, randn(), saying="dropout is on")
@@ -269,6 +273,16 @@ def test_patch_shares_parameters_and_takes_other_arguments(either, gpu):
     agrees(either, either.patch(network[1], 24, floor=-0.5), randn(4, 24))
     with pytest.raises(ValueError, match="holds no Model"):
         either.patch(nn.ReLU())
+
+
+def test_a_subclass_of_the_model_keeps_its_own_forward(affine, gpu):
+    class Halved(affine.Model):
+        def forward(self, x):
+            return super().forward(x)["y"] / 2
+
+    model, x = copy.deepcopy(Halved(16).cuda().eval()), randn()
+    with pytest.warns(affine.FallbackWarning, match="not those that were verified"):
+        assert_close(model(x), (x * model.gain.exp()).relu() / 2)
 
 
 def test_copies_and_pickles_stand_alone(affine, gpu):

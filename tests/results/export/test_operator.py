@@ -19,8 +19,10 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm = nn.BatchNorm1d(8)
+        self.register_buffer("last", torch.zeros(8))
     def forward(self, x, total, config):
         total += x.sum(0)
+        self.last = x.mean(0)
         return {body}
 """
 

@@ -132,9 +132,12 @@ class Accelerator:
         self._stamp = Stamp(module)
 
     def _first_call(self, module: nn.Module, signature: Any, call: Call) -> Approved | str:
-        devices = {tensor.device for tensor in [*call.tensors, *call.weights.values()]}
+        tensors = [*call.tensors, *call.weights.values()]
+        devices = {tensor.device for tensor in tensors}
         if len(devices) != 1:
             return "its tensors are not on exactly one GPU"
+        if any(tensor.storage_offset() * tensor.element_size() % 16 for tensor in tensors):
+            return "a tensor is a view that is not aligned to 16 bytes, which was never verified"
         if torch.cuda.is_current_stream_capturing():
             return "a CUDA graph was captured before these inputs had been checked. Call it once beforehand"
         if RECORD["precision"] == "tf32" and _precisions()[0] != "tf32":

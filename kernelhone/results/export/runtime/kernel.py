@@ -30,7 +30,7 @@ class Kernel:
             twin = _built(reference.Model, arguments, device)
             candidate = _built(package.load("candidate").ModelNew, arguments, device)
             if classes(live) != classes(twin):
-                raise Unfit("its submodules are not those that were verified")
+                raise Unfit("its class or its submodules are not those that were verified")
             # Attributes that the constructor does not set, such as a framework's marks, do not count.
             theirs, ours = settings(live), settings(twin)
             differing = [name.lstrip(".") for name in ours if theirs.get(name) != ours[name]]

@@ -62,7 +62,7 @@ def run(module: nn.Module, args: Any, kwargs: Any) -> Any:
     output = module.forward(*args, **kwargs)
     for buffers, name, old in held:
         if old is not None and (new := buffers[name]) is not None and new is not old:
-            buffers[name] = old.set_(new) if new.shape != old.shape else old.copy_(new)
+            buffers[name] = old.resize_as_(new).copy_(new)
     return output
 
 
@@ -131,7 +131,7 @@ class Stamp:
     def __init__(self, module: nn.Module) -> None:
         self._views: list[Any] = []
         for part in module.modules():
-            watched = [part._parameters, part._buffers, part._modules]
+            watched: list[Any] = [part._parameters, part._buffers, part._modules]
             watched += [] if part is module else [part._forward_hooks, part._forward_pre_hooks]
             watched += [] if part is module else [part._backward_hooks, part._backward_pre_hooks]
             own = [value for name, value in vars(part).items() if name not in _MACHINERY]

@@ -175,13 +175,13 @@ def _operator(outputs: int, writes: bool, derives: bool) -> Any:
 
 def _execute(form: str, read: list[torch.Tensor], written: list[torch.Tensor], numbers: list[Any]) -> Any:
     tensors = _merged(form, read, written)
-    module, given, arguments = _unpack(form, tensors, numbers)
+    module, given, (args, kwargs) = _unpack(form, tensors, numbers)
     with torch.no_grad():
         try:
-            result = ACCELERATORS[_forms[form][0]](module, *arguments, given)
+            result = ACCELERATORS[_forms[form][0]](module, args, kwargs, given)
         except Unfit as unfit:
             package.say(str(unfit))
-            result = run(shell(module, given), *arguments)
+            result = run(shell(module, given), args, kwargs)
     outputs: list[torch.Tensor] = []
     split(result, outputs, [])
     taken = set(map(_storage, tensors))

@@ -22,7 +22,7 @@ def accelerated(reference: Any) -> Any:
     class Accelerated(reference):
         _reference_class = reference
 
-        @functools.wraps(reference.__init__)
+        @functools.wraps(reference.__init__)  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             _attach(self, (args, kwargs))
@@ -44,8 +44,10 @@ def accelerated(reference: Any) -> Any:
             return reference.forward(self, *args, **kwargs)
 
         def __reduce_ex__(self, protocol: Any) -> Any:
-            state = {name: value for name, value in self.__getstate__().items() if name != ACCELERATOR}
-            return _restore, (reference, self._accelerator.arguments), state
+            state = {
+                name: value for name, value in reference.__getstate__(self).items() if name != ACCELERATOR
+            }
+            return _restore, (plain_class(self), self._accelerator.arguments), state
 
     Accelerated.__name__, Accelerated.__qualname__ = reference.__name__, reference.__name__
     Accelerated.__doc__ = reference.__doc__
@@ -88,8 +90,8 @@ def _attach(module: nn.Module, arguments: Arguments | None) -> None:
     vars(module)[ACCELERATOR] = Accelerator(module, arguments)
 
 
-def _restore(reference: Any, arguments: Arguments | None) -> nn.Module:
+def _restore(kind: Any, arguments: Arguments | None) -> nn.Module:
     """A copy has its own accelerator, which checks its first call again."""
-    module = object.__new__(accelerated(reference))
+    module = object.__new__(kind if hasattr(kind, "_reference_class") else accelerated(kind))
     _attach(module, arguments)
     return module

@@ -27,8 +27,13 @@ def split(value: Any, tensors: list[torch.Tensor], numbers: list[Any]) -> Skelet
         return ("sequence", type(value), (), tuple([split(item, tensors, numbers) for item in value]))
     if isinstance(value, dict):
         kind, items = "dict", value
-    elif isinstance(value, torch.nn.Module) or not (callable(value) or (fields := _fields(value)) is None):
-        kind, items = "object", vars(value) if isinstance(value, torch.nn.Module) else fields or {}
+    elif dataclasses.is_dataclass(value) and (
+        torch.compiler.is_dynamo_compiling() or not hasattr(value, "__dict__")
+    ):
+        # Dynamo in torch 2.11 can list a dataclass's fields, but no object's `__dict__`.
+        kind, items = "object", {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    elif isinstance(value, torch.nn.Module) or (hasattr(value, "__dict__") and not callable(value)):
+        kind, items = "object", value.__dict__
     else:
         return ("constant", frozenset(value) if isinstance(value, set) else value)
     return (
@@ -67,16 +72,8 @@ def _container(skeleton: Skeleton, items: list[Any]) -> Any:
         return make(*items) if hasattr(make, "_fields") else make(items)
     if kind == "dict":
         named = dict(zip(keys, items, strict=True))
-        return make(**named) if dataclasses.is_dataclass(make) else make(named)
+        return make(**named) if hasattr(make, "__dataclass_fields__") else make(named)
     made = make.__new__(make)
     for key, item in zip(keys, items, strict=True):
         object.__setattr__(made, key, item)
     return made
-
-
-def _fields(value: Any) -> dict[str, Any] | None:
-    if hasattr(value, "__dict__"):
-        return value.__dict__
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
