@@ -17,7 +17,7 @@ from kernelhone.agent.providers import CallFailed, Denied, Outage
 from kernelhone.agent.settings import Settings
 from kernelhone.agent.workshop import Workshop, open_workshop, read_start
 from kernelhone.errors import KernelhoneError, SetupError, UsageError
-from kernelhone.harness import Bench
+from kernelhone.harness import Bench, Unavailable
 from kernelhone.records.batch import Batch, Entry, State, Summary
 from kernelhone.records.exchange import Usage
 from kernelhone.records.run import Author, Run, Status
@@ -109,6 +109,7 @@ class _Sitting:
         self._answered = threading.Event()
         self._setbacks: list[CallFailed] = []  # since a task was last done
         self._put_off = 0
+        self._faults: list[str] = []  # of the machine, on opening a task
         self._out_of_money = ""
 
     def play(self, retry: bool) -> str:
@@ -129,6 +130,8 @@ class _Sitting:
                 self._shop.stopping.set()
                 if self._shop.models:
                     self._shop.models.close()
+        if len(self._faults) == len(self._ledger.entries):
+            raise SetupError(self._faults[0])
         if self._put_off:
             raise SetupError(
                 f"The provider failed on {self._put_off} of the tasks. The same command tries them again."
@@ -158,7 +161,11 @@ class _Sitting:
         with ExitStack() as stack:
             try:
                 bench = stack.enter_context(self._crew.open(entry.path, entry.sizes))
+            except Unavailable:
+                raise
             except KernelhoneError as error:
+                if isinstance(error, SetupError):
+                    self._faults.append(str(error))
                 if identity.changed(entry):
                     self._ledger.keep_only(entry, None)
                     entry.files = {}
@@ -178,7 +185,7 @@ class _Sitting:
         except OutOfTotal as spent:
             self._out_of_money = str(spent)
             return State.WAITING, "The batch's budget ran out."
-        except Denied:
+        except (Denied, Unavailable):
             raise
         except CallFailed as failure:
             self._setbacks.append(failure)

@@ -12,6 +12,7 @@ from kernelhone.agent.events import Advised, Emit, Examined, Working
 from kernelhone.agent.examiner import Examiner
 from kernelhone.agent.providers import CallFailed, Model
 from kernelhone.agent.strategies import Step
+from kernelhone.parsing import PARSING
 from kernelhone.prompts import Prompts
 from kernelhone.records.digest import digest
 from kernelhone.records.evaluation import Evaluation, Verdict
@@ -66,7 +67,9 @@ class Dialogue:
             template=step.template,
             followed=advice.remedy if advice else None,
         )
-        if isinstance(found := coder.extract(reply), str):
+        with PARSING:
+            found = coder.extract(reply)
+        if isinstance(found, str):
             attempt.source = found
         else:
             machine = self._assignment.machine

@@ -18,6 +18,7 @@ from kernelhone.agent.settings import Recall, Settings
 from kernelhone.agent.workshop import Workshop
 from kernelhone.errors import KernelhoneError, TaskError, UsageError
 from kernelhone.harness import Bench
+from kernelhone.parsing import PARSING
 from kernelhone.records.exchange import Assignment, Memory, Role
 from kernelhone.records.graph import Graph, describe
 from kernelhone.records.run import Attempt, Author, Run, Status
@@ -157,7 +158,8 @@ class Job:
             self._emit(Notice(f"The built-in coder cannot read this task. {self._untraceable}"))
             return None
         try:
-            return builtin.write(self._graph, self._bench.info, self._settings.language)
+            with PARSING:
+                return builtin.write(self._graph, self._bench.info, self._settings.language)
         except builtin.NothingToFuse as nothing:
             self._emit(Notice(f"The built-in coder found nothing to fuse. {nothing}"))
             return None

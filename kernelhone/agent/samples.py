@@ -14,7 +14,7 @@ from kernelhone.agent import plan
 from kernelhone.agent.crew import Crew
 from kernelhone.agent.settings import Settings
 from kernelhone.errors import KernelhoneError, UsageError
-from kernelhone.harness import Bench, connect
+from kernelhone.harness import Bench, Unavailable, connect
 from kernelhone.harness.verdicts import verdicts
 from kernelhone.records.batch import Entry, Lead, Outcome, Sample, State, Summary, compile_speedup
 from kernelhone.records.evaluation import Evaluation, Verdict
@@ -100,6 +100,8 @@ def _score(crew: Crew, entry: Entry, paths: list[Path]) -> Scored:
 def _blamed(entry: Entry) -> Iterator[None]:
     try:
         yield
+    except Unavailable:
+        raise
     except KernelhoneError as error:
         entry.state, entry.reason = State.FAILED, str(error)
 

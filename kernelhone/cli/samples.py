@@ -29,7 +29,8 @@ def evaluate_folder(selection: Selection, folder: Path, settings: Settings, as_j
                 json_line({"candidate": str(path)} | fields | {"task": scored.entry.task})
             else:
                 (mark := render.verdict(verdict)).align("left", 17)
-                detail = render.summary(evaluation) if evaluation else Text(scored.entry.reason, "dim")
+                excuse = Text(scored.entry.reason.partition("\n")[0], "dim")
+                detail = render.summary(evaluation) if evaluation else excuse
                 out.print(Text.assemble(mark, path.name, "  ", detail), no_wrap=True, overflow="ellipsis")
 
     with console.status("checking the samples"):

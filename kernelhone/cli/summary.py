@@ -77,7 +77,7 @@ def _verdicts(figures: Figures, whole: Figures) -> dict[str, str]:
     cells = {"tasks": f"{figures.tasks:,}", "correct": _share(figures.correct)}
     cells |= {f"pass@{k}": _share(chance) for k, chance in figures.pass_at.items() if k > 1}
     if whole.kernelbench is not None:
-        cells["KernelBench's check"] = _share(figures.kernelbench)
+        cells["KernelBench's check"] = _share(figures.kernelbench or 0)
     if whole.usage.tokens:
         cells["cost"] = words.cost(figures.usage)
     return cells | {"task time": clock(figures.seconds)}
@@ -118,5 +118,5 @@ def _by_reason(entries: list[Entry]) -> Iterator[Text]:
         yield Text.assemble("  ", ", ".join(names[:_MOST_NAMES]), more, (reason and f": {reason}", "dim"))
 
 
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}".replace(".0%", "%")
+def _share(value: float) -> str:
+    return f"{value:.1%}".replace(".0%", "%")

@@ -81,7 +81,9 @@ def _samples(connection: Connection, batch: int) -> dict[int, list[Sample]]:
         .order_by(runs.c.id)
     )
     found = defaultdict(list)
-    for entry, run, best, speedup, against_compile, score, kernelbench, *usage in connection.execute(query):
+    for entry, run, best, speedup, against_compile, score, kernelbench, *usage in connection.execute(
+        query
+    ).all():
         found[entry].append(
             Sample(
                 run=run,
@@ -107,6 +109,6 @@ def _leads(connection: Connection, batch: int) -> dict[int, list[Lead]]:
         .order_by(runs.c.id, attempts.c.round, attempts.c.speedup)
     )
     found = defaultdict(list)
-    for run, round, speedup in connection.execute(query):
+    for run, round, speedup in connection.execute(query).all():
         found[run].append(Lead(round, speedup))
     return found

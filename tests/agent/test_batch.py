@@ -11,6 +11,7 @@ from kernelhone.agent.plan import Selection
 from kernelhone.agent.providers import Denied, Outage
 from kernelhone.agent.settings import Settings
 from kernelhone.errors import SetupError, UsageError
+from kernelhone.harness import Unavailable
 from kernelhone.records.batch import State
 from kernelhone.records.run import Status
 from tests.fakes import Benches, reply, write_task
@@ -52,6 +53,18 @@ def test_one_task_never_stops_the_rest():
     summary = run()
     assert states(summary) == {"a": "failed", "b": "failed", "c": "unusable", "d": "done", "e": "failed"}
     assert (summary.overall.tasks, summary.overall.correct, summary.batch.status) == (4, 0.25, "finished")
+
+
+@pytest.mark.parametrize(("error", "state"), [(SetupError, "failed"), (Unavailable, "waiting")])
+def test_a_harness_that_opens_nothing_is_a_fault_of_the_machine(benches, error, state):
+    def refuse(*_):
+        raise error("It is gone.")
+
+    many(3)
+    benches.open, events = refuse, []
+    with pytest.raises(SetupError, match="It is gone"):
+        run(events.append)
+    assert set(states(events[-1].summary).values()) == {state}
 
 
 def test_the_same_command_opens_only_what_changed_or_failed(benches):
