@@ -1,5 +1,7 @@
 """The command line. Each command imports its heavy parts when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -44,6 +46,8 @@ app.command()(doctor.doctor)
 def main() -> None:
     """Run a command. Typer turns Ctrl-C into status 130, and keeps quiet about a closed pipe."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # collecting during the imports and at exit took a third of a short command
+    atexit.register(gc.freeze)
     try:
         app(prog_name="kernelhone")
     except KernelhoneError as problem:
