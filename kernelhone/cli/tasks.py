@@ -9,15 +9,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from kernelhone.agent.settings import load
-from kernelhone.cli.options import JsonOption
+from kernelhone.cli.options import IdOption, JsonOption, LevelOption
 from kernelhone.cli.output import err, json_line, out
 from kernelhone.tasks.files import WHOLE_SUITE, find_tasks
 from kernelhone.tasks.listing import Listing
-
-LevelOption = Annotated[
-    str | None, typer.Option("--level", metavar="1,2", help="Only these KernelBench levels.")
-]
-IdOption = Annotated[str | None, typer.Option("--id", metavar="1-20,47", help="Only these KernelBench ids.")]
 
 
 def tasks(

@@ -13,6 +13,7 @@ from kernelhone.tasks.modules import leaves
 from kernelhone.tasks.training import step
 from kernelhone.tasks.weights import describe, weights
 
+MOST = 1 << 26
 _FLOPS_PER_ELEMENT = 512
 _INDEXING = ("embedding", "index", "gather", "scatter", "nll_loss")
 # The statistics of fewer elements are ill conditioned, and two elements always normalise to ±1.
@@ -20,8 +21,9 @@ _FEWEST_NORMALISED = 8
 
 
 class Footprint(NamedTuple):
-    """One call of the reference. Outputs and operations are empty if it could not be run."""
+    """One call of the reference. Outputs and operations are empty unless it `ran`."""
 
+    ran: bool
     inputs: list[str]
     shapes: list[list[int]]
     outputs: list[str]
@@ -32,8 +34,8 @@ class Footprint(NamedTuple):
 
     @property
     def load(self) -> int:
-        """How dear the call is to emulate."""
-        return max(self.loads)
+        """How dear the call is to emulate. One that was too large to try is dearer than the most."""
+        return max(self.loads) + (0 if self.ran else MOST)
 
     @property
     def indexes(self) -> bool:
@@ -62,6 +64,7 @@ def of_call(instance: Instance, may_be_empty: bool) -> Footprint:
     tensors = [*inputs, *weights(model).values(), *outputs]
     products = sum(each.flops for each in operations) // _FLOPS_PER_ELEMENT
     return of_inputs(inputs)._replace(
+        ran=True,
         outputs=[describe(tensor) for tensor in outputs],
         operations=operations,
         loads=[products, *(tensor.numel() for tensor in tensors), *(each.elements for each in operations)],
@@ -72,6 +75,7 @@ def of_call(instance: Instance, may_be_empty: bool) -> Footprint:
 
 def of_inputs(inputs: list[torch.Tensor]) -> Footprint:
     return Footprint(
+        ran=False,
         inputs=[describe(tensor) for tensor in inputs],
         shapes=[list(tensor.shape) for tensor in inputs],
         outputs=[],

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from kernelhone.errors import TaskError
 from kernelhone.records.task import Sizes
-from kernelhone.tasks.footprint import Footprint, of_call, of_inputs
+from kernelhone.tasks.footprint import MOST, Footprint, of_call, of_inputs
 from kernelhone.tasks.load import Task
 from kernelhone.tasks.roles import Roles
+from kernelhone.tasks.weights import weights
 
 # Budgets, as loads: see `Footprint.load`.
 SMALL = 1 << 15
 MEDIUM = 1 << 18
 LARGE = 1 << 20
-MOST = 1 << 26
 # Sizes stop at the first of these, and go lower only if they must.
 _FLOORS = (16, 4, 2)
 _LONG = 256
@@ -51,10 +52,9 @@ class Resizer:
         if self.load(self.declared) <= budget:
             return self.declared
         names = [name for name in self._roles.resizable if name not in keeping]
-        sizes = self._scaled(names, budget)
-        for floor in _FLOORS:
-            sizes = self._trimmed(sizes, names, budget, floor)
-        return sizes
+        # Sizes too large to run may be wrong unnoticed. One that moves alone is likelier to reach a run.
+        options = (self._reduced(group, budget) for group in (names, *([name] for name in names)))
+        return next((s for s in options if self.footprint(s).ran), None) or self._reduced(names, budget)
 
     def odd(self, sizes: Sizes) -> Sizes:
         """Move each size to an odd one nearby, and equal sizes to different ones, where the task allows."""
@@ -93,6 +93,12 @@ class Resizer:
         for name in self._roles.resizable:
             yield self._roles.settled(self.declared | {name: 2})
         yield self.shrunk(SMALL, keeping=self._roles.constructing)
+
+    def _reduced(self, names: list[str], budget: int) -> Sizes:
+        sizes = self._scaled(names, budget)
+        for floor in _FLOORS:
+            sizes = self._trimmed(sizes, names, budget, floor)
+        return sizes
 
     def _scaled(self, names: list[str], budget: int) -> Sizes:
         """The best that keeps the sizes' ratios. Small sizes are the cheapest to probe, so they go first."""
@@ -137,7 +143,7 @@ class Resizer:
         if found.degenerates(self.footprint(self.declared)):
             return math.inf
         excess = sum(load - budget for load in found.loads if load > budget)
-        return excess if found.outputs else excess * MOST  # any size that has run beats one that has not
+        return excess if found.ran else excess * MOST  # any size that has run beats one that has not
 
     def _lengthened(self, narrow: Sizes, name: str) -> Sizes | None:
         """One axis as long as fits: alone, with those that it equals, or with one that may bound it."""
@@ -192,12 +198,19 @@ class Resizer:
                 if found.indexes and found.load <= LARGE:  # only real values can be out of range
                     of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
                 return found
+        return self._too_large(sizes) or of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
+
+    def _too_large(self, sizes: Sizes) -> Footprint | None:
+        """What is known without a run, if a real one would take too much."""
         try:
-            unrun = of_inputs(self.task.at(sizes, "meta").inputs().split()[1])
+            instance = self.task.at(sizes, "meta")
+            unrun = of_inputs(instance.inputs().split()[1])
         except TaskError:
-            if max(sizes.values(), default=0) > 1024:
-                return of_inputs([])._replace(loads=[MOST * sum(sizes.values())])
-        else:
-            if unrun.load > LARGE:
-                return unrun._replace(loads=[MOST + unrun.load])
-        return of_call(self.task.at(sizes, "cpu"), may_be_empty=is_declared)
+            unknown = of_inputs([])._replace(loads=[MOST * sum(sizes.values())])
+            return unknown if max(sizes.values(), default=0) > 1024 else None
+        held = 0
+        with suppress(TaskError):  # the constructor may be what reads values
+            held = sum(tensor.numel() for tensor in weights(instance.model()).values())
+        if max(unrun.loads) > LARGE or held > 4 * MOST:
+            return unrun._replace(loads=[*unrun.loads, held])
+        return None

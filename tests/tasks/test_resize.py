@@ -148,6 +148,22 @@ def test_a_reference_that_reads_values_runs_only_once_it_is_small(task_of):
     assert not resizer.footprint(resizer.declared).outputs
 
 
+def test_a_batch_that_is_read_shrinks_until_it_runs_though_its_width_cannot(task_of):
+    task = task_of("x.view(len(x), 2**17) / x.max().item()", sizes="rows, columns = 128, 2**17")
+    resizer = resizer_of(task)
+    assert resizer.footprint(resizer.shrunk(SMALL)).ran
+
+
+def test_terabytes_of_weights_are_not_built_for_a_small_input_that_is_read(layer_of):
+    resizer = layer_of(
+        "nn.Linear(8, hidden), nn.Linear(hidden, hidden), type('Nonzero', (nn.Module,), {'forward': "
+        "lambda _, x: x[x > 0]})()",
+        "torch.randn(4, 8)",
+        hidden=2**20,
+    )
+    assert resizer.footprint(resizer.shrunk(SMALL)).outputs
+
+
 def test_a_broken_reference_is_blamed_with_its_line(task_of):
     resizer = resizer_of(task_of("x @ x"))
     with pytest.raises(TaskError, match=r"line 10: Model.forward raised RuntimeError"):
