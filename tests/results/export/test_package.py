@@ -86,8 +86,8 @@ def test_exports_pass_their_own_tests_without_kernelhone_or_the_project(winners,
     command = [sys.executable, "-c", WITHOUT_KERNELHONE, "in_triton", "in_cuda", "by_hand"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("no GPU, so the kernel itself was not run") in (0, 9)
-    assert "Ran 18 tests" in done.stderr
+    skipped = done.stderr.count("no GPU, so the kernel itself was not run")
+    assert (done.stderr.count("ok\n"), skipped) in [(9, 9), (18, 0)]
     assert not (tmp_path / "in_triton/_runtime/cuda.py").exists()
 
 
