@@ -21,6 +21,7 @@ from kernelhone.records.task import Gpu
 
 _INSIDERS = ("torch.", "kernelhone.harness.", "kernelhone.tasks.load.")
 _tensor: Any = torch.Tensor
+_attention = torch._C._nn.scaled_dot_product_attention
 _ANSWERS = {
     _tensor.device.__get__: torch.device("cuda", 0),
     _tensor.is_cuda.__get__: True,
@@ -62,6 +63,10 @@ class _Redirect(TorchFunctionMode):
                 return _ANSWERS[func] if disguised else func(*args)
         if func is _tensor.cuda:
             return args[0].to(self.device, memory_format=kwargs.get("memory_format", torch.preserve_format))
+        if func is _attention and self.device.type == "meta" and _is_fusable(args):
+            # On meta tensors PyTorch spells attention out in float32, which costs far more than on a GPU.
+            causal = args[5] if len(args) > 5 else kwargs.get("is_causal", False)
+            return torch._scaled_dot_product_flash_attention_for_cpu(*args[:3], 0.0, causal)[0]
         if func is _tensor.record_stream:
             return None
         if func is _tensor.pin_memory:
@@ -73,6 +78,14 @@ class _Redirect(TorchFunctionMode):
             kwargs["device"] = self.device
         kwargs.pop("pin_memory", None)
         return func(*args, **kwargs)
+
+
+def _is_fusable(args: Any) -> bool:
+    """Whether these are a query, key and value that agree, with no mask."""
+    if len(args) < 3 or any(each.dim() != 4 for each in args[:3]) or any(map(torch.is_tensor, args[3:])):
+        return False
+    query, key, value = (each.shape for each in args[:3])
+    return bool(key == value and (query[0], query[3], query[1] % key[1]) == (key[0], key[3], 0))
 
 
 def _is_cuda(device: object) -> bool:

@@ -1,10 +1,11 @@
 """Estimates from datasheet rates. Nothing here is a measurement."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from kernelhone.harness.gpus import LAUNCH_MS
-from kernelhone.harness.messages import Watched
+from kernelhone.harness.messages import Launch, Watched
 from kernelhone.records.evaluation import Estimate
 from kernelhone.records.task import Gpu, OperationCost, Roofline
 from kernelhone.tasks.cost import Operation
@@ -42,9 +43,21 @@ def by_operation(
     return sorted(costs, key=lambda cost: -(cost.measured_ms or cost.estimated_ms))
 
 
-def estimate(reference: Footprint, rehearsed: Watched, traffic: Mapping[str, float], gpu: Gpu) -> Estimate:
-    """`traffic` is each kernel's bytes moved over the bytes of its arguments, as counted on the CPU."""
-    moved = sum(round(launch.argument_bytes * traffic.get(launch.name, 1)) for launch in rehearsed.launches)
+def numbered(launches: Iterable[Launch]) -> Iterator[tuple[tuple[str, int], Launch]]:
+    """Each launch under its kernel's name and how many of those came before it in the call."""
+    seen: Counter[str] = Counter()
+    for launch in launches:
+        yield (launch.name, seen[launch.name]), launch
+        seen[launch.name] += 1
+
+
+def estimate(
+    reference: Footprint, rehearsed: Watched, traffic: Mapping[tuple[str, int], float], gpu: Gpu
+) -> Estimate:
+    """`traffic` is each launch's bytes moved over the bytes of its arguments, as counted on the CPU."""
+    moved = sum(
+        round(launch.argument_bytes * traffic.get(key, 1)) for key, launch in numbered(rehearsed.launches)
+    )
     taken_over = _computing_ms(reference.operations, gpu) - _computing_ms(rehearsed.operations, gpu)
     kernels_ms = max(_moving_ms(moved, gpu), taken_over) + LAUNCH_MS * len(rehearsed.launches)
     return Estimate(

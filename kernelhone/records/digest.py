@@ -126,10 +126,12 @@ def _first_sentences(text: str) -> str:
 
 def _changes(profile: Profile, parent: Profile) -> Iterator[str]:
     yield from _differences(_facts, profile, parent)
-    before = {kernel.name: kernel for kernel in reversed(parent.kernels)}
+    before = list(parent.kernels)
     for kernel in profile.kernels[:DETAILED]:
         renamed = parent.kernels[0] if len(parent.kernels) == len(profile.kernels) == 1 else None
-        if not (old := before.get(kernel.name, renamed)):
+        # Specialisations share a name, so they are paired in order.
+        same = next((index for index, each in enumerate(before) if each.name == kernel.name), None)
+        if not (old := renamed if same is None else before.pop(same)):
             yield f"{kernel.name} is new"
         elif differences := list(_differences(_kernel_facts, kernel, old)):
             yield f"in {kernel.name}, {', '.join(differences)}"

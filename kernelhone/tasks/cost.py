@@ -80,11 +80,15 @@ class Meter(Mode):
         if not function.is_view and name not in _FREE and torch.Tag.inplace_view not in function.tags:
             read, written = tensors_in((args, kwargs)), tensors_in(result)
             if read or written:
-                self.operations.append(_counted(name, args, [] if name in FILLS else read, written))
+                named = dict(zip((each.name for each in function._schema.arguments), args, strict=False))
+                causal = (named | (kwargs or {})).get("is_causal", False)
+                self.operations.append(_counted(name, args, [] if name in FILLS else read, written, causal))
         return result
 
 
-def _counted(name: str, args: Any, read: list[torch.Tensor], written: list[torch.Tensor]) -> Operation:
+def _counted(
+    name: str, args: Any, read: list[torch.Tensor], written: list[torch.Tensor], causal: bool
+) -> Operation:
     elements = max(tensor.numel() for tensor in read + written)
     arithmetic, flops = elements, 0
     if name in MATMULS:
@@ -99,7 +103,12 @@ def _counted(name: str, args: Any, read: list[torch.Tensor], written: list[torch
         flops, arithmetic = 4 * args[bool(args[7])].numel() * math.prod(args[2].shape[1:]), args[0].numel()
     elif name.startswith("_scaled_dot_product"):
         query, key, value = args[name.endswith("backward") :][:3]
-        flops = 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
+        flops = (
+            (1 if causal else 2)
+            * math.prod(query.shape[:-1])
+            * key.shape[-2]
+            * (query.shape[-1] + value.shape[-1])
+        )
     elif name in _MOVES:
         arithmetic = 0
     elif name.endswith(_THREE_PASSES) or "batch_norm" in name:

@@ -1,6 +1,7 @@
 """How a reference or a candidate is built and read. Both sides go through the same steps."""
 
 import copy
+import functools
 import random
 from collections.abc import Callable, Iterator, Mapping
 from types import CellType, FunctionType
@@ -39,6 +40,7 @@ def disable_functional_dropout() -> None:
     def unchanged(input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         return input
 
+    @functools.wraps(attention)
     def attend(
         query: Any,
         key: Any,

@@ -50,11 +50,16 @@ def _estimated(evaluation: Evaluation, info: TaskInfo, gpu: Gpu) -> Profile:
     profile = Profile(source=Source.ESTIMATE, target=gpu.name, kernels=kernels)
     if not (estimate := evaluation.estimate):
         return profile
+    times = {
+        Bound.LAUNCH: estimate.launches * LAUNCH_MS,
+        Bound.MEMORY: 1000 * estimate.bytes_moved / gpu.bandwidth,
+        Bound.COMPUTE: info.roofline.compute_ms if info.roofline else 0,
+    }
     return replace(
         profile,
         ms=estimate.ms,
         roofline_share=estimate.floor_ms / estimate.ms,
-        bound=Bound.LAUNCH if estimate.launches * LAUNCH_MS > estimate.ms / 2 else _roof(info, 0),
+        bound=max(times, key=times.__getitem__),
         launches=estimate.launches,
         bytes_moved=estimate.bytes_moved,
     )

@@ -23,7 +23,7 @@ class Findings:
     declined: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
-    _largest: dict[str, Launch] = field(default_factory=dict)
+    _largest: dict[tuple[str, int], Launch] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -31,10 +31,9 @@ class Findings:
 
     def count(self, launches: Iterable[Launch]) -> None:
         """Keep each kernel's largest launch, which is the most like the one at the declared sizes."""
-        for launch in launches:
-            self._largest[launch.name] = max(
-                self._largest.get(launch.name, launch), launch, key=lambda each: each.argument_bytes
-            )
+        for key, launch in roofline.numbered(launches):
+            if launch.argument_bytes >= self._largest.get(key, launch).argument_bytes:
+                self._largest[key] = launch
 
     def evaluation(self, verdict: Verdict, reason: str) -> Evaluation:
         correct = verdict is Verdict.CORRECT
@@ -64,7 +63,9 @@ class Findings:
             self.note(
                 "A call needs real values, so nothing was compiled or estimated at the task's own sizes."
             )
-        elif unrun := {launch.name for launch in self.rehearsed.launches} - self._largest.keys():
+        elif unrun := {launch.name for launch in self.rehearsed.launches} - {
+            name for name, _ in self._largest
+        }:
             self.note(
                 f"Compiled but not run, because only larger sizes use them: {', '.join(sorted(unrun))}."
             )
@@ -78,8 +79,8 @@ class Findings:
         if not (self.rehearsed and reference.operations):
             return None
         traffic = {
-            name: launch.bytes_moved / launch.argument_bytes
-            for name, launch in self._largest.items()
+            key: launch.bytes_moved / launch.argument_bytes
+            for key, launch in self._largest.items()
             if launch.bytes_moved and launch.argument_bytes
         }
         return roofline.estimate(reference, self.rehearsed, traffic, self.setting.target)
