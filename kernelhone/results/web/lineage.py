@@ -45,7 +45,9 @@ def chart(run: Run, attempts: Sequence[Attempt], address: Callable[..., str | No
     spots = {number: Point(*place, "") for number, place in places.items()}
     firsts = [(each.parents[0], each.id) for each in attempts if each.parents]
     edges = {
-        ("thin dashed edge", "also shown"): [(one, each.id) for each in attempts for one in each.parents[1:]],
+        ("thin dashed edge", "other parent"): [
+            (one, each.id) for each in attempts for one in each.parents[1:]
+        ],
         ("thin edge", ""): [edge for edge in firsts if edge[1] not in line],
         ("winning", "led to the best"): [edge for edge in firsts if edge[1] in line],
     }
