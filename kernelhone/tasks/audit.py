@@ -8,6 +8,7 @@ from kernelhone.tasks.reference import Reference, Result, Trial
 from kernelhone.tasks.variants import FULL
 from kernelhone.tasks.weights import describe
 
+NOISE = "its answer is rounding noise: in float64 the reference gives quite another one"
 _TRIVIAL = {
     "zeros": "its answer is zeros for every input",
     "input": "its answer is its input",
@@ -35,7 +36,7 @@ def audit(instance: Instance, seed: int) -> str | None:
             return None
         reference.advance(trial)
     if not compared:
-        return "its answer is rounding noise: in float64 the reference gives quite another one"
+        return NOISE
     return next(reason for kind, reason in _TRIVIAL.items() if kind in standing)
 
 

@@ -112,9 +112,9 @@ class Trial:
             not (each.ill_conditioned or name.startswith("self.")) for name, each in self.allowances.items()
         )
 
-    def run(self, inputs: list[torch.Tensor], exact: bool, seed: int = 0) -> Run:
+    def run(self, inputs: list[torch.Tensor], exact: bool, seed: int = 0, as_on_gpu: bool = True) -> Run:
         """Call a copy of the reference on copies of the inputs."""
-        emulated = RoundingToTf32() if self.instance.device == "cpu" else nullcontext()
+        emulated = RoundingToTf32() if as_on_gpu and self.instance.device == "cpu" else nullcontext()
         with TORCH_STATE, self.instance.running("Model.forward"):
             set_seed(self.seed + seed)
             model = copied(self.model)
@@ -131,6 +131,8 @@ class Trial:
                 and tolerance.identical(after, before)
             ):
                 result[name] = before  # marks it as unchanged, and frees the copy
+                if name.startswith("self."):
+                    after.data = before.data
         return Run(result, model, meter.operations)
 
     def flaw(self, result: Result) -> str | None:

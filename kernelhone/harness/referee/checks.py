@@ -57,8 +57,12 @@ class Checks:
         for sizes in [] if self.accepted else self.setting.fallbacks:
             if not self.accepted:
                 self._at(sizes, variants.FULL)
-        if self.accepted:
+        if any(each.variants for each in self.findings.checked):
             return
+        if self.accepted:
+            raise Refusal(
+                Verdict.UNCHECKED, "At the sizes that ran here, the reference's answer is rounding noise."
+            )
         if self._fell_back and not self.findings.rehearsed:
             raise Refusal(Verdict.REJECTED, work.NO_KERNEL)
         cause = (

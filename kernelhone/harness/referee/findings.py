@@ -71,7 +71,8 @@ class Findings:
             )
 
         in_cuda = any(kernel.language is Language.CUDA for kernel in self.kernels)
-        if in_cuda and self.setting.footprint(self.setting.declared).elements >= 2**31:
+        operations = self.setting.footprint(self.setting.declared).operations
+        if in_cuda and any(each.elements >= 2**31 for each in operations):
             self.note("A tensor has 2^31 elements or more, and only a GPU can show a 32-bit offset overflow.")
 
     def _estimate(self) -> Estimate | None:

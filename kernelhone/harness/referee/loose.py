@@ -9,7 +9,7 @@ from kernelhone.harness import messages
 from kernelhone.harness.messages import Raised, Refusal
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.records.task import Sizes
-from kernelhone.tasks.reference import Reference, Trial
+from kernelhone.tasks.reference import Reference
 from kernelhone.tasks.variants import OWN
 from kernelhone.tasks.weights import describe
 
@@ -27,8 +27,10 @@ def passes(worker: Worker, source: str, sizes: Sizes, seed: int) -> bool | None:
             worker.stage(trial, with_weights=False, in_place=False)
             worker.ask(messages.Check(), messages.Watched)
             result, _ = worker.collect(trial, release=True)
+            # With no TF32 on a CPU, since the candidate's library calls have none there either.
+            expected = trial.run(trial.inputs, exact=False, as_on_gpu=False).result
             if not all(
-                _close(trial, name, result.get(name)) for name in trial.answers.keys() - trial.before.keys()
+                _close(own, result.get(name)) for name, own in expected.items() if name not in trial.before
             ):
                 return False
             reference.advance(trial)
@@ -37,8 +39,9 @@ def passes(worker: Worker, source: str, sizes: Sizes, seed: int) -> bool | None:
     return True
 
 
-def _close(trial: Trial, name: str, got: torch.Tensor | str | None) -> bool:
-    own = trial.answers[name]
+def _close(own: torch.Tensor | str, got: torch.Tensor | str | None) -> bool:
+    if isinstance(own, str):
+        return own == got
     if not isinstance(got, torch.Tensor) or describe(got) != describe(own):
         return False
     tolerance = _TOLERANCES.get(own.dtype, 1e-4)

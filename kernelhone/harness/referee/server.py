@@ -26,7 +26,8 @@ from kernelhone.harness.referee.setting import Setting
 from kernelhone.harness.referee.tuner import tune
 from kernelhone.harness.requests import Opened, Problem
 from kernelhone.records.task import Machine, TaskInfo
-from kernelhone.tasks.audit import audit
+from kernelhone.tasks.audit import NOISE, audit
+from kernelhone.tasks.footprint import MOST
 from kernelhone.tasks.graph import trace
 from kernelhone.tasks.reference import TORCH_STATE
 
@@ -75,12 +76,21 @@ class Referee:
                     run = tools.runner(setting, source, scratch, [setting.declared], capture=True)
                     return collect(run, evaluation, self.opened.info, self.opened.machine, scratch)
 
+    def _audit(self) -> str | None:
+        setting = self.setting
+        finding = None
+        for sizes in setting.plans(setting.device)[:1]:
+            finding = audit(setting.instance(sizes, setting.device), setting.seed())
+        # A deep network can be ill conditioned only because its batch was cut.
+        if finding == NOISE and (self.judging.timed or setting.footprint(setting.declared).load <= MOST):
+            finding = audit(setting.instance(setting.declared, setting.device), setting.seed())
+        return finding
+
     def _info(self) -> TaskInfo:
         setting = self.setting
         task, footprint = setting.task, setting.footprint(setting.declared)
         with setting.device.exclusive():
-            plans = setting.plans(setting.device)
-            unusable = audit(setting.instance(plans[0], setting.device), setting.seed()) if plans else None
+            unusable = self._audit()
             measured = (
                 time_by_operation(setting.instance(setting.declared, setting.device))
                 if self.judging.timed

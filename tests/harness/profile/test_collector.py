@@ -67,7 +67,7 @@ def test_with_no_gpu_it_is_an_estimate_and_says_so(tmp_path):
 
 
 def test_the_estimated_bound(tmp_path):
-    matmul = Roofline(flops=int(6.7e9), least_bytes=1, compute_ms=0.1)
+    matmul = Roofline(flops=int(6.7e9), least_bytes=1, compute_ms=0.3)
     assert collect(None, ESTIMATED, replace(INFO, roofline=matmul), CPU, tmp_path).bound is Bound.COMPUTE
     many = replace(ESTIMATED, estimate=replace(ESTIMATED.estimate, launches=50))
     assert collect(None, many, INFO, CPU, tmp_path).bound is Bound.LAUNCH
