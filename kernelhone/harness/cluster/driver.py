@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, WorkerCrashedError
+from ray.exceptions import OutOfMemoryError, RayTaskError, WorkerCrashedError
 
 from kernelhone.errors import KernelhoneError, SetupError, UsageError
 from kernelhone.harness import gpus
@@ -66,28 +66,30 @@ class Cluster:
                 self._unlike.add(reply.node)
 
     def _run(self, order: Order, closed: threading.Event) -> Reply:
-        try:
+        with self._calling():
+            serve = self._serve.options(**self._needs(), retry_exceptions=[SetupError])
+            task = serve.remote(node.VERSION, msgspec.msgpack.encode(order))
+            future = task.future()
+        served = time.monotonic()
+        while not futures.wait([future], _POLL_SECONDS).done:
             with self._calling():
-                serve = self._serve.options(**self._needs(), retry_exceptions=[SetupError])
-                task = serve.remote(node.VERSION, msgspec.msgpack.encode(order))
-                future = task.future()
-            served = time.monotonic()
-            while not futures.wait([future], _POLL_SECONDS).done:
-                with self._calling():
-                    served = time.monotonic() if self._places() else served
-                    if closed.is_set() or time.monotonic() - served > NO_NODE_SECONDS:
-                        ray.cancel(task)
-                        raise SetupError(CLOSED) if closed.is_set() else self._no_node()
+                served = time.monotonic() if self._places() else served
+                if given_up := closed.is_set() or time.monotonic() - served > NO_NODE_SECONDS:
+                    ray.cancel(task)
+            if given_up:
+                raise SetupError(CLOSED) if closed.is_set() else self._no_node()
+        with self._calling():
             return future.result()
-        except (RayError, ConnectionError) as error:
-            raise _explained(error) from error
 
     @contextmanager
     def _calling(self) -> Iterator[None]:
         with self._lock:
             if self._closed:
                 raise SetupError(CLOSED)
-            yield
+            try:
+                yield
+            except Exception as error:  # Ray's client passes on whatever the head raised
+                raise _explained(error) from error
 
     def _needs(self) -> dict[str, Any]:
         labels = {_MODEL: self._model} if self._model else {}

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kernelhone.errors import TaskError, UsageError
+from kernelhone.parsing import PARSING
 from kernelhone.tasks.files import read_source
 
 MOST_BYTES = 16 << 20
@@ -66,7 +67,8 @@ def pack(task: Path, folder: Path) -> Parcel:
             )
         with suppress(UsageError, SyntaxError, ValueError):  # the node says why, if it needs this file
             files[str(file.there)] = file.here.read_bytes()
-            tree = ast.parse(read_source(file.here))
+            with PARSING:
+                tree = ast.parse(read_source(file.here))
             roots |= dict.fromkeys(_added_roots(tree, file, _Place(folder, folder)))
             for level, name in _imports(tree):
                 starts = [file / ("../" * level)] if level else _starts(name, list(roots), folder)
