@@ -62,7 +62,9 @@ def cut(name: str) -> str:
 
 
 def day(seconds: float) -> Text:
-    return Text(time.strftime("%b %d %H:%M", time.localtime(seconds)), "dim")
+    """The time for the last 24 hours, and the date before that."""
+    pattern = "%H:%M" if time.time() - seconds < 24 * 3600 else "%b %d"
+    return Text(time.strftime(pattern, time.localtime(seconds)), "dim")
 
 
 def moment(seconds: float) -> str:

@@ -11,7 +11,7 @@ from kernelhone.agent.settings import Settings
 from kernelhone.cli import render
 from kernelhone.records.exchange import Advice
 from kernelhone.records.run import Attempt, Exchange, Run, Status
-from kernelhone.records.words import AUTHORS, LANGUAGES, cost, origin, spending  # noqa: F401
+from kernelhone.records.words import LANGUAGES
 
 _COLOURS = {Status.RUNNING: "cyan", Status.FINISHED: "", Status.INTERRUPTED: "yellow"}
 _NOT_IN_A_LINE = {"id", "key", "best", "file", "settings", "machine"}

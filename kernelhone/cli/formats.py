@@ -101,7 +101,7 @@ def write(text: str) -> None:
 
 def _column(title: str) -> Column:
     if title in _FOLDED:
-        return Column(title, overflow="fold")
+        return Column(title, overflow="fold", min_width=len(title))
     return Column(title, justify="right" if _ON_THE_RIGHT.fullmatch(title) else "left", no_wrap=True)
 
 

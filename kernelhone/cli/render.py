@@ -9,7 +9,7 @@ from rich.text import Text
 from kernelhone.cli.output import facts
 from kernelhone.records.evaluation import Checked, Evaluation, Interval, KernelReport, Measurement, Verdict
 from kernelhone.records.task import Sizes
-from kernelhone.records.words import BASELINES, count, duration, sizes  # noqa: F401
+from kernelhone.records.words import BASELINES, duration, sizes
 
 _LOOKS = {Verdict.CORRECT: ("✓", "green"), Verdict.UNCHECKED: ("?", "yellow")}
 

@@ -1,9 +1,10 @@
 """Reads runs, attempts and exchanges back as records."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, Executable, select
 
 from kernelhone.records.exchange import Usage
 from kernelhone.records.run import Attempt, Exchange, Run, Status
@@ -31,11 +32,11 @@ def runs(
         .order_by(table.c.id.desc())
     )
     if status in (Status.RUNNING, Status.KILLED):  # they are stored alike
-        rows = connection.execute(query.where(table.c.status == Status.RUNNING)).mappings()
+        rows = _rows(connection, query.where(table.c.status == Status.RUNNING))
         return [run for run in map(_run, rows) if run.status == status][offset:][:limit]
     if status:
         query = query.where(table.c.status == status)
-    return [_run(row) for row in connection.execute(query.limit(limit).offset(offset)).mappings()]
+    return [_run(row) for row in _rows(connection, query.limit(limit).offset(offset))]
 
 
 def run_of(connection: Connection, number: int) -> Run | None:
@@ -45,13 +46,13 @@ def run_of(connection: Connection, number: int) -> Run | None:
 
 
 def attempt(connection: Connection, number: int) -> Attempt | None:
-    row = connection.execute(select(attempts).where(attempts.c.id == number)).mappings().first()
+    row = next(_rows(connection, select(attempts).where(attempts.c.id == number)), None)
     return _record(Attempt, row) if row else None
 
 
 def attempts_of(connection: Connection, run: int) -> list[Attempt]:
     query = select(attempts).where(attempts.c.run_id == run).order_by(attempts.c.id)
-    return [_record(Attempt, row) for row in connection.execute(query).mappings()]
+    return [_record(Attempt, row) for row in _rows(connection, query)]
 
 
 def exchanges_of(connection: Connection, run: int, **equal: object) -> list[Exchange]:
@@ -64,15 +65,22 @@ def exchanges_of(connection: Connection, run: int, **equal: object) -> list[Exch
             usage=_record(Usage, row),
             prompt={"role": row["role"], "system": row["text"], "user": row["prompt"]},
         )
-        for row in connection.execute(query.order_by(exchanges.c.id)).mappings()
+        for row in _rows(connection, query.order_by(exchanges.c.id))
     ]
 
 
-def _record(kind: type[Record], row: RowMapping, **more: Any) -> Record:
-    return msgspec.convert({name: row[name] for name in kind.__struct_fields__ if name in row} | more, kind)
+def _rows(connection: Connection, query: Executable) -> Iterator[dict[str, Any]]:
+    """Plain dicts are several times quicker to convert than SQLAlchemy's mappings."""
+    result = connection.execute(query)
+    names = list(map(str, result.keys()))
+    return (dict(zip(names, row, strict=True)) for row in result.all())
 
 
-def _run(row: RowMapping) -> Run:
+def _record(kind: type[Record], row: dict[str, Any], **more: Any) -> Record:
+    return msgspec.convert(row | more, kind)
+
+
+def _run(row: dict[str, Any]) -> Run:
     best = row["best_id"] and {
         "attempt": row["best_id"],
         "author": row["author"],
