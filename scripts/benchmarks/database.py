@@ -279,6 +279,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = (options.keep or Path(scratch)) / "made-up.db"
         if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
             generate(path, options.attempts)
         time_all(path)
 
