@@ -83,5 +83,5 @@ def test_no_query_reads_every_attempt_or_exchange(database):
             for sql, values in list(statements)
             for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values)
         ]
-    assert any("attempts_by_run" in plan for plan in plans)
+    assert any("(run_id=?)" in plan for plan in plans)
     assert not [plan for plan in plans if plan.startswith(("SCAN attempts", "SCAN exchanges"))]
