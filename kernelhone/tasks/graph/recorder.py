@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -172,9 +173,11 @@ def _public_functions() -> dict[int, str]:
         "F": torch.nn.functional,
     }
     return {
-        id(function): f"{prefix}.{name}"
+        id(each): f"{prefix}.{name}"
         for prefix, space in spaces.items()
         for name, function in sorted(vars(space).items(), key=lambda item: not item[0].startswith("_"))
+        # A mode sees the function inside a wrapper, such as the one that turns attention's dropout off.
+        for each in (function, inspect.unwrap(function) if inspect.isfunction(function) else function)
     }
 
 

@@ -128,8 +128,12 @@ def test_nothing_to_fuse(fuse, task, body):
 
 @pytest.mark.parametrize("language", Language)
 def test_the_harness_finds_it_correct(bench_for, task, language):
+    top = "import torch.nn.functional as F\nrows = 4096\nwidth = 8"
     setup = "self.layer = nn.Linear(width, width)"
-    body = "return (self.layer(x).tanh() * x.shape[1] ** -0.5).log_softmax(1)"
-    bench = bench_for(task(body, setup, top="rows = 4096\nwidth = 8", x="torch.rand(rows, width)"))
+    body = """
+        x = F.scaled_dot_product_attention(x, x, x)
+        return (self.layer(x).tanh() * x.shape[1] ** -0.5).log_softmax(1)
+    """
+    bench = bench_for(task(body, setup, top=top, x="torch.rand(rows, width)"))
     evaluation = bench.evaluate(write(bench.graph(), bench.info, language))
     assert evaluation.correct and not evaluation.declined, evaluation.reason
