@@ -11,9 +11,10 @@ from kernelhone.agent.settings import Settings, load
 from kernelhone.errors import UsageError
 from kernelhone.harness import connect
 from kernelhone.harness.verdicts import verdicts
+from kernelhone.reading import MAX_BYTES
 from kernelhone.records.evaluation import Evaluation
 from kernelhone.records.run import Run
-from kernelhone.tasks.files import MAX_SOURCE_BYTES, read_source
+from kernelhone.tasks.files import read_source
 
 _TASK = "a task file, which defines Model and get_inputs(), or a built-in name"
 _OF_THE_HARNESS = ("sizes", "vary", "gpu", "precision", "backward", "timeout", "seed", "unconfined", "ray")
@@ -41,8 +42,8 @@ def evaluate(task: str | PathLike[str], candidate: str | PathLike[str], **settin
     """
     task, text = _path(task, _TASK), _path(candidate, "a file or its source")
     source = text if "\n" in text else read_source(Path(text))
-    if len(source) > MAX_SOURCE_BYTES:
-        raise UsageError(f"The candidate is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB.")
+    if len(source) > MAX_BYTES:
+        raise UsageError(f"The candidate is larger than the limit of {MAX_BYTES >> 20} MiB.")
     settled = _settled(settings, _OF_THE_HARNESS)
     with (
         connect(settled.harness, settled.ray) as harness,

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from kernelhone.errors import UsageError
+from kernelhone.reading import read_text
 from kernelhone.records.task import Language, Precision, Sizes
 
 if TYPE_CHECKING:
@@ -182,11 +183,9 @@ def _environment() -> dict[str, str]:
 
 def _file() -> dict[str, Any]:
     try:
-        table = tomllib.loads(FILE.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {FILE}, which must be TOML in UTF-8: {error}.") from error
+        table = tomllib.loads(read_text(FILE)) if os.path.lexists(FILE) else {}
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {FILE}, which must be TOML: {error}.") from error
     found = {key.replace("-", "_"): value for key, value in table.items()}
     for name in sorted(found.keys() - _STANDING):
         near = _nearest(name, _STANDING, 0.6)

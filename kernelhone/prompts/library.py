@@ -12,10 +12,10 @@ from msgspec import json, structs
 from kernelhone.errors import UsageError
 from kernelhone.prompts import filters
 from kernelhone.prompts.categories import EXAMPLES, example
+from kernelhone.reading import read_text
 from kernelhone.records.exchange import Assignment, PastAttempt, Prompt, Role
 
 TEMPLATES = Path(__file__).parent / "templates"
-MAX_TEMPLATE_BYTES = 1 << 20
 _VARIABLES = {*Assignment.__struct_fields__, "example", "parents", "idea", "feedback"}
 
 
@@ -79,14 +79,7 @@ class Prompts:
 
 
 def _read(folder: Path) -> dict[str, str]:
-    sources = {}
-    for path in sorted(folder.glob("*.jinja")):
-        try:
-            if path.stat().st_size > MAX_TEMPLATE_BYTES:
-                raise UsageError(f"{path} is larger than the limit of {MAX_TEMPLATE_BYTES >> 20} MiB.")
-            sources[path.name] = path.read_text("utf-8")
-        except (OSError, UnicodeError) as error:
-            raise UsageError(f"Cannot read {path} as UTF-8 text: {error}.") from error
+    sources = {path.name: read_text(path) for path in sorted(folder.glob("*.jinja"))}
     if not sources:
         raise UsageError(f"{folder} is not a folder of .jinja files. Copy those to change from {TEMPLATES}.")
     return sources

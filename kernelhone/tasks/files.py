@@ -1,18 +1,20 @@
 """Finds and reads task and candidate files, without running them."""
 
+import codecs
 import difflib
 import functools
 import os
 import re
-import tokenize
 from collections.abc import Callable, Iterable, Iterator
+from importlib.util import decode_source
 from pathlib import Path
 
 from kernelhone.errors import TaskError, UsageError
+from kernelhone.reading import MAX_BYTES, read_bytes
 
 SUITE = Path(__file__).resolve().parent / "suite"
 WHOLE_SUITE = "builtin"
-MAX_SOURCE_BYTES = 1 << 20
+_CODING_LINE = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??)[ \t\f]*#.*coding[:=][ \t]*[-\w.].*", re.ASCII)
 
 
 @functools.cache
@@ -43,6 +45,8 @@ def find_task(task: str) -> Path:
         return built_in()[task]
     if task in _suites() or Path(task).is_dir():
         raise TaskError(f"{task} is a folder or a suite, not one task. `kernelhone batch` takes those.")
+    if Path(task).exists():
+        raise TaskError(f"{task} is a pipe or a device. Save the task in an ordinary file.")
     near = difflib.get_close_matches(task, [*built_in(), *_suites()], n=1)
     remedy = f"Did you mean {near[0]}?" if near else "`kernelhone tasks` lists the built-in ones."
     raise TaskError(f"{task} is neither a file nor a built-in task. {remedy}")
@@ -55,16 +59,11 @@ def find_tasks(paths: Iterable[str], levels: str | None = None, ids: str | None 
 
 
 def read_source(path: Path) -> str:
-    """Read a Python file as the interpreter would."""
+    """Read a Python file as the interpreter would. Its copies are UTF-8, so a coding line is left empty."""
     try:
-        if path.stat().st_size > MAX_SOURCE_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB.")
-        with tokenize.open(path) as file:
-            return file.read()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (SyntaxError, UnicodeError) as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        return _CODING_LINE.sub(r"\1", decode_source(read_bytes(path)))
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise UsageError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
 
 
 def _suites() -> dict[str, list[Path]]:
@@ -98,7 +97,7 @@ def _may_be_task(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            source = file.read(MAX_SOURCE_BYTES)
+            source = file.read(MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     except OSError:
         return True
     has_inputs = re.search(rb"(?m)^(def get_inputs\b|get_inputs *=|from .*\bget_inputs\b)", source)

@@ -47,6 +47,7 @@ class Task:
         sys.path.extend(str(root) for root in self.roots if str(root) not in sys.path)
         with self.blamed("loading it"), placing("cpu"):
             self.tree = ast.parse(self.source, str(path))
+            constants.require_computable(self.tree)
             self.sizes = constants.declared(self.tree)
             # Imported modules are cached, so they must not first run on the meta device.
             imports: list[ast.stmt] = [

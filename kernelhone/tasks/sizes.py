@@ -19,6 +19,7 @@ _ARITHMETIC: dict[type, Callable[[int, int], int | None]] = {
 }
 # Smaller literals inside a generator are axes, kernel widths and the like.
 _SMALLEST_LITERAL = 32
+_LARGEST_EXPONENT = 100_000
 
 
 def declared(tree: ast.Module) -> Sizes:
@@ -42,6 +43,15 @@ def rewritten(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
         if sizes.get(name, current[name]) != current[name]:
             memo[id(node)] = ast.copy_location(ast.Constant(sizes[name]), node)
     return copy.deepcopy(tree, memo)
+
+
+def require_computable(tree: ast.Module) -> None:
+    """Python would spend hours on a constant like `9**9**9`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow | ast.LShift):
+            base, exponent = _integer(node.left), _integer(node.right)
+            if base is not None and exponent is not None and exponent > _LARGEST_EXPONENT:
+                raise OverflowError(f"{ast.unparse(node)}, on line {node.lineno}, is far too large a number")
 
 
 def _unchained(tree: ast.Module) -> ast.Module:

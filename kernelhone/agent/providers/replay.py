@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from kernelhone.agent.providers.model import Abandoned, Exhausted
 from kernelhone.errors import UsageError
+from kernelhone.reading import read_text
 from kernelhone.records.exchange import Ending, Prompt, Reply, Role, Usage
 from kernelhone.records.task import Language
 
@@ -65,12 +66,8 @@ def _find(name: str) -> Path:
 
 
 def _read(path: Path) -> tuple[Label, list[Line]]:
+    first, _, rest = read_text(path, MAX_BYTES).partition("\n")
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-        first, _, rest = path.read_bytes().partition(b"\n")
         return msgspec.json.decode(first, type=Label), msgspec.json.Decoder(Line).decode_lines(rest)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a recording: {error}. docs/models.md gives the format.") from error
