@@ -71,14 +71,14 @@ def _run(command: list[str], text: str = "") -> str:
     return done.stdout
 
 
-def _cache_folder() -> Path:
-    """The user's cache, or the working directory where that cannot be written."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser(), "kernelhone", "cuda")
+def _cache_folder() -> Path | None:
+    """The user's cache, if there is one that can be written."""
     try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelhone", "cuda")
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path.cwd()
-    return folder if os.access(folder, os.W_OK) else Path.cwd()
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None
 
 
 @cache
@@ -89,14 +89,15 @@ def runtime() -> ctypes.CDLL:
     digest = hashlib.sha256(
         repr((version, os.uname().machine, [each.read_bytes() for each in files])).encode()
     )
-    library = _cache_folder() / f"runtime-{digest.hexdigest()[:16]}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            built = Path(folder, library.name)
+    kept = _cache_folder()
+    with tempfile.TemporaryDirectory(dir=kept) as scratch:
+        library = Path(kept or scratch, f"runtime-{digest.hexdigest()[:16]}.so")
+        if not library.exists():
+            built = Path(scratch, "partial.so")
             flags = ["-O2", "-fno-math-errno", "-fvisibility=hidden", "-fcf-protection=none"]
             _run([compiler, *_COMMON, *flags, str(HERE / "runtime/runtime.cpp"), "-o", str(built)])
             built.replace(library)
-    return ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
 def _shared_declaration(found: re.Match[str]) -> str:
