@@ -13,9 +13,9 @@ from msgspec import Struct
 from kernelhone.agent import builtin
 from kernelhone.agent.settings import Settings
 from kernelhone.errors import KernelhoneError
-from kernelhone.harness import Bench, Harness, sanitizer
+from kernelhone.harness import Bench, Harness
 from kernelhone.harness.kernels import build_cache
-from kernelhone.records.evaluation import Evaluation, Verdict
+from kernelhone.records.evaluation import SANITIZED, Evaluation, Verdict
 from kernelhone.records.task import Language, Machine
 from kernelhone.results.database import Database
 
@@ -69,7 +69,7 @@ def _harness(bench: Bench) -> Iterator[Finding]:
         yield _kernel(language, evaluation)
     if machine.has_gpu and evaluation.correct:
         confirmed = bench.confirm(source, evaluation)
-        if sanitizer.CLEAN in confirmed.notes:
+        if SANITIZED in confirmed.notes:
             yield Finding("sanitizer", State.OK, "compute-sanitizer checked a kernel")
         else:
             detail = " ".join(confirmed.notes) or confirmed.reason
@@ -92,7 +92,8 @@ def _gpu(machine: Machine) -> Finding:
     ):
         remedy = (
             "The driver lists a GPU that PyTorch cannot use. Check CUDA_VISIBLE_DEVICES, that PyTorch is a "
-            "CUDA build, and that the driver is version 580 or later, which CUDA 13 needs."
+            "CUDA build, and that the driver is version 580 or later, which CUDA 13 needs. "
+            "For an older driver, docs/install.md says how to use CUDA 12."
         )
         return Finding("gpu", State.FAILED, detail, remedy)
     return Finding(

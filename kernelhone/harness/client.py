@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -19,7 +20,7 @@ from kernelhone.records.evaluation import Evaluation, Tuned
 from kernelhone.records.graph import Graph
 from kernelhone.records.profile import Profile
 from kernelhone.records.task import Sizes
-from kernelhone.tasks.files import find_task
+from kernelhone.tasks.files import find_task, read_source
 
 CLOSED = "The task was closed before the harness could answer."
 _MOST_AT_ONCE = 8
@@ -111,6 +112,11 @@ class Harness:
     """This machine. It starts warming up at once, so make it before any slow import."""
 
     def __init__(self, options: Options = Options()) -> None:  # noqa: B008
+        if sys.platform != "linux":
+            raise SetupError(
+                "Running tasks and kernels needs Linux. Do that on a Linux machine or in WSL 2, and copy "
+                "results.db here: runs, show, diff, report, serve and export work on any system."
+            )
         require_sense(options)
         self.options = options
         cores = len(os.sched_getaffinity(0))
@@ -135,7 +141,9 @@ class Harness:
     def open(
         self, task: str, sizes: Mapping[str, int] = {}, vary: Mapping[str, list[int]] = {}
     ) -> Iterator[Bench]:
-        with self.referee(find_task(task), dict(sizes), dict(vary), Path.cwd()) as referee:
+        path = find_task(task)
+        read_source(path)  # a file that is too large is refused without waiting for the template
+        with self.referee(path, dict(sizes), dict(vary), Path.cwd()) as referee:
             yield Bench(referee, self.options)
 
     @contextmanager

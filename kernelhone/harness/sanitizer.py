@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from kernelhone.harness.confine import TOOL
 from kernelhone.harness.profile.names import function_name
 from kernelhone.harness.profile.tools import find_tool
-from kernelhone.records.evaluation import KernelReport
+from kernelhone.records.evaluation import SANITIZED, KernelReport
 from kernelhone.records.profile import Run
 from kernelhone.records.task import Language
 
@@ -21,7 +21,7 @@ OPTIONS = (
     *("--target-processes", "application-only", "--launch-timeout", "0"),  # the worker has its own deadline
     *("--show-backtrace", "device", "--demangle", "simple", "--print-limit", "20"),
 )
-CLEAN = "compute-sanitizer found no memory fault or race."
+CLEAN = SANITIZED
 PREFIX = "========="
 _RACE = re.compile(r"Error: Race reported", re.IGNORECASE)
 _DOUBTFUL = re.compile(r"Warning|Potential|Internal", re.IGNORECASE)

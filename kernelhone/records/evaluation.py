@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from kernelhone.records.task import Language, Sizes
 
+SANITIZED = "compute-sanitizer found no memory fault or race."  # the note of a kernel that passed it
+
 
 class Verdict(StrEnum):
     CORRECT = "correct"

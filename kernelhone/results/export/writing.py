@@ -4,6 +4,7 @@ import hashlib
 import keyword
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -91,4 +92,6 @@ def _write(folder: Path, texts: dict[str, str]) -> None:
         for name, text in texts.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text, encoding="utf-8", newline="")
-        draft.rename(folder)  # fails, and replaces nothing, if the folder has been filled meanwhile
+        with suppress(FileNotFoundError):
+            folder.rmdir()  # Windows renames onto nothing. This fails if the folder has been filled meanwhile
+        draft.rename(folder)

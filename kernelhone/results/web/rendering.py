@@ -1,8 +1,8 @@
 """Turns pages into HTML. Every value is escaped unless it is `Markup`."""
 
 import re
-import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ _environment.filters.update(
     percent=_percent,
     commas="{:,.0f}".format,
     rate=_rate,
-    when=lambda seconds: time.strftime("%b %-d, %H:%M", time.localtime(seconds)),
+    when=lambda seconds: "{0:%b} {0.day}, {0:%H:%M}".format(datetime.fromtimestamp(seconds)),
     clock=lambda seconds: f"{seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60 // 1:02.0f}",
     tone=plots.tone,
 )

@@ -39,7 +39,7 @@ def _report(connection: Connection, ids: list[int]) -> Markup:
     elif 2 <= len(named) <= pages.MOST_SIDES and all(kind != "attempt" for kind, _ in named):
         named.insert(0, ("comparison", None))
     bodies = list(_crawl(connection, named, ids))
-    style = (rendering.STATIC / "style.css").read_text()
+    style = (rendering.STATIC / "style.css").read_text("utf-8")
     return rendering.render(
         "report",
         title=bodies[0][1].title,
@@ -88,7 +88,7 @@ def _replace(target: Path, text: str) -> None:
     """An earlier report is kept until the new one is whole."""
     draft = target.with_name(f".report-{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="")
         _require_ours(target)
         draft.replace(target)
     finally:
