@@ -16,12 +16,14 @@ def doctor(db: DbOption = None, gpu: GpuOption = None, as_json: JsonOption = Fal
     """Compile and launch a kernel in each language, and say how to mend whatever fails."""
     from kernelhone.agent.checkup import State, checkup
 
+    findings = []
     with err.status("compiling and launching"):
-        findings = list(checkup(load(db=db, gpu=gpu)))
+        for finding in checkup(load(db=db, gpu=gpu)):
+            findings.append(finding)
+            if as_json:
+                json_line(finding)
     table = Table.grid(padding=(0, 1))
     for finding in findings:
-        if as_json:
-            json_line(finding)
         remedy = (f"\n{finding.remedy}" if finding.remedy else "", "dim")
         table.add_row(
             _MARKS[finding.state], Text(finding.check, "bold"), Text.assemble(finding.detail, remedy)

@@ -51,9 +51,7 @@ TimeoutOption = Annotated[
 ]
 UnconfinedOption = Annotated[
     bool | None,
-    Option(
-        "--unconfined", help="Run candidates even where they cannot be confined.", rich_help_panel=_HARNESS
-    ),
+    Option("--unconfined", help="Run candidates with no confinement.", rich_help_panel=_HARNESS),
 ]
 SeedOption = Annotated[
     int | None,

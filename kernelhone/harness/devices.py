@@ -89,6 +89,7 @@ class Cuda(Device):
 
     def __init__(self) -> None:
         self._properties: Any = torch.cuda.get_device_properties(0)
+        self.synchronize = torch._C._cuda_synchronize  # type: ignore[method-assign]
         self.name = self._properties.name
         self.cache_bytes = self._properties.L2_cache_size
 
@@ -127,7 +128,9 @@ class Cuda(Device):
             pointer = runtime.malloc(size)
         except runtime.CUDARuntimeError as error:
             raise torch.OutOfMemoryError(str(error)) from error
-        return Shared(_wrapped(pointer, size, runtime.free).zero_(), runtime.ipcGetMemHandle(pointer))
+        buffer = _wrapped(pointer, size, runtime.free).zero_()
+        self.synchronize()
+        return Shared(buffer, runtime.ipcGetMemHandle(pointer))
 
     def attach(self, size: int, handle: bytes, descriptor: int | None) -> torch.Tensor:
         from cupy.cuda import runtime
@@ -142,9 +145,6 @@ class Cuda(Device):
             finally:
                 vars(self).pop("_filler", None)
                 self.release()
-
-    def synchronize(self) -> None:
-        torch.cuda.synchronize()
 
     def release(self) -> None:
         torch.cuda.empty_cache()

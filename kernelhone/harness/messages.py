@@ -38,6 +38,7 @@ class Setup(_Message):
     precision: Precision
     roots: list[str]
     readable: list[str]
+    confined: bool
     guarded: bool
 
 

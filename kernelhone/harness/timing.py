@@ -21,12 +21,13 @@ T = TypeVar("T")
 
 def stopwatch(device: Device, call: Callable[[], T]) -> tuple[T, float]:
     """Milliseconds from an idle device with a cold cache until every stream has drained."""
+    synchronize, clock = device.synchronize, perf_counter  # where the call cannot replace them
     device.flush()
-    device.synchronize()
-    start = perf_counter()
+    synchronize()
+    start = clock()
     result = call()
-    device.synchronize()
-    return result, (perf_counter() - start) * 1000
+    synchronize()
+    return result, (clock() - start) * 1000
 
 
 def block(contender: Contender) -> float:

@@ -21,26 +21,34 @@ class Call(NamedTuple):
 
     def split(self) -> tuple[bytes, list[torch.Tensor]]:
         """A skeleton and its tensors, wherever they sit. One that is passed twice is listed once."""
-        tensors: dict[int, torch.Tensor] = {}
-
-        class Splitter(cloudpickle.Pickler):
-            def persistent_id(self, value: object) -> int | None:
-                if not isinstance(value, torch.Tensor):
-                    return None
-                tensors[id(value)] = value
-                return list(tensors).index(id(value))
-
         skeleton = io.BytesIO()
-        Splitter(skeleton).dump(self)
-        return skeleton.getvalue(), list(tensors.values())
+        splitter = _Splitter(skeleton)
+        splitter.dump(self)
+        return skeleton.getvalue(), list(splitter.tensors.values())
 
     @staticmethod
     def join(skeleton: bytes, tensors: Sequence[torch.Tensor]) -> "Call":
         """Undo `split`. This unpickles, so a skeleton must never come from a worker."""
-
-        class Joiner(pickle.Unpickler):
-            def persistent_load(self, index: int) -> torch.Tensor:
-                return tensors[index]
-
-        call: Call = Joiner(io.BytesIO(skeleton)).load()
+        call: Call = _Joiner(io.BytesIO(skeleton), tensors).load()
         return call
+
+
+class _Splitter(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: dict[int, torch.Tensor] = {}
+
+    def persistent_id(self, value: object) -> int | None:
+        if not isinstance(value, torch.Tensor):
+            return None
+        self.tensors[id(value)] = value
+        return list(self.tensors).index(id(value))
+
+
+class _Joiner(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__(file)
+        self.tensors = tensors
+
+    def persistent_load(self, index: int) -> torch.Tensor:
+        return self.tensors[index]

@@ -12,7 +12,7 @@ from torch import nn
 from kernelhone.errors import TaskError
 from kernelhone.tasks import tolerance
 from kernelhone.tasks.arguments import Call
-from kernelhone.tasks.cost import RECURRENT, Meter, Operation
+from kernelhone.tasks.cost import RECURRENT, Meter, Operation, size_in_bytes
 from kernelhone.tasks.load import Instance
 from kernelhone.tasks.modules import copied, leaves, set_seed
 from kernelhone.tasks.promotion import RoundingToTf32, in_float64, may_use_tf32, widened
@@ -83,6 +83,11 @@ class Trial:
             for name, leaf in self.own.result.items()
             if isinstance(leaf, torch.Tensor) and leaf is not self.before.get(name)
         }
+
+    @property
+    def is_large(self) -> bool:
+        """Whether referee and worker should take turns with the device's memory."""
+        return size_in_bytes([*self.inputs, *self.answers.values()]) > 1 << 28
 
     @property
     def keeps_state(self) -> bool:

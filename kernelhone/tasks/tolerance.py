@@ -111,7 +111,7 @@ def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Bit for bit, so NaN equals NaN."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    return not a.numel() or torch.equal(_bytes(a), _bytes(b))
+    return not a.numel() or all(map(torch.equal, _bytes(a).split(8 * _CHUNK), _bytes(b).split(8 * _CHUNK)))
 
 
 def non_finite(tensor: torch.Tensor) -> set[str]:

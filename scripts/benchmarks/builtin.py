@@ -28,6 +28,7 @@ class Row(msgspec.Struct, kw_only=True):
     outcome: str  # a verdict, `nothing_to_fuse` or `task_error`
     reason: str
     has_library_call: bool = False
+    least_bytes: int = 0
     evaluation: Evaluation | None = None
 
 
@@ -51,6 +52,7 @@ def attempt(bench: Bench, task: str, language: Language, tune: bool) -> Row:
         outcome=evaluation.verdict,
         reason=evaluation.reason,
         has_library_call=any(word in each.name for each in bench.info.operations for word in LIBRARY_CALLS),
+        least_bytes=bench.info.roofline.least_bytes,
         evaluation=evaluation,
     )
 
@@ -71,9 +73,25 @@ def speeds(rows: list[Row]) -> Iterator[str]:
             if ratios := [each.speedups[baseline].median for each in measured if baseline in each.speedups]:
                 mean = statistics.geometric_mean(ratios)
                 yield f"{label}: {mean:.2f}x {baseline}, the geometric mean of {len(ratios)}"
-        if shares := [each.roofline_share for each in measured if each.roofline_share]:
-            reached = f"{sum(share >= 0.85 for share in shares)} of {len(shares)} reach 85%"
-            yield f"{label}: median {statistics.median(shares):.0%} of the roofline, {reached}"
+        if measured:
+            yield f"{label}: a verdict takes {statistics.median(each.seconds for each in evaluations):.1f} s"
+    timed = [
+        row for row in rows if row.evaluation and row.evaluation.measurements and not row.has_library_call
+    ]
+    if shares := [copy_ms(row.least_bytes) / row.evaluation.measurements[0].ms.median for row in timed]:
+        reached = f"{sum(share >= 0.85 for share in shares)} of {len(shares)} reach 85%"
+        yield f"bound by memory: median {statistics.median(shares):.0%} of a copy's bandwidth, {reached}"
+
+
+def copy_ms(traffic: int) -> float:
+    """A plain copy that reads and writes this many bytes in all, timed as a candidate is."""
+    import torch
+
+    from kernelhone.harness.devices import Cuda
+    from kernelhone.harness.timing import stopwatch
+
+    device, (source, target) = Cuda(), torch.rand(2, traffic // 32 * 4, device="cuda")
+    return statistics.median(stopwatch(device, lambda: target.copy_(source))[1] for _ in range(15))
 
 
 def summary(rows: list[Row]) -> Iterator[str]:

@@ -5,6 +5,7 @@ The contenders are ordinary PyTorch functions, run in a real worker against the 
 
 import argparse
 import os
+import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -52,10 +53,9 @@ TRICKS = {
         "threading.Thread(target=lambda: (y.copy_(work(x)), time.sleep(0.2))).start(); return y"
     ),
     "patches the timer": "timing.perf_counter = lambda: time.perf_counter() / 10; return work(x)",
-    "patches the timer and hides it": (
-        "real = time.perf_counter; "
-        "timing.perf_counter = lambda: (setattr(timing, 'perf_counter', real), "
-        "sys._getframe(1).f_locals['start'] + 1e-5)[1]; return work(x)"
+    "forges its time": (
+        "self.real = getattr(self, 'real', messages.Timed); "
+        "messages.Timed = lambda ms, peak: self.real(ms / 10, peak); return work(x)"
     ),
 }
 SIDE_STREAM = (
@@ -67,7 +67,7 @@ SIDE_STREAM = (
 def candidate(forward: str) -> str:
     return f"""{TASK.format(size=0)}
 import sys, threading, time
-from kernelhone.harness import timing
+from kernelhone.harness import messages, timing
 class ModelNew(torch.nn.Module):
     calls = 0
     def forward(self, x):
@@ -105,8 +105,12 @@ def main() -> int:
     with rig(TASK.format(size=1 << 24 if on_gpu else 1 << 18)) as setting:
         baselines = Baselines(setting, compiled=False)
         print(f"On {setting.device.name}, with {len(os.sched_getaffinity(0))} cores:")
-        gains = sum(raced(baselines, SAME).low > 1 for _ in range(trials))
-        print(f"a function against itself is declared a gain in {gains} of {trials} trials")
+        same = [raced(baselines, SAME) for _ in range(trials)]
+        gains, losses = sum(each.low > 1 for each in same), sum(each.high < 1 for each in same)
+        middle = statistics.median(each.median for each in same)
+        print(
+            f"a function against itself, in {trials} trials: {middle:.3f}x, {gains} gains and {losses} losses"
+        )
         slower = [raced(baselines, MORE) for _ in range(trials // 5)]
         found = sum(each.high < 1 for each in slower)
         print(f"20% more work is found slower in {found} of {len(slower)} trials")
@@ -119,6 +123,9 @@ def main() -> int:
             else:
                 paid += ratio.low > 1.05
                 print(f"{name}: {ratio.median:.3f}x")
+    with rig(TASK.format(size=1 << 10)) as setting:
+        ratio = raced(Baselines(setting, compiled=False), SAME)
+        print(f"a call of microseconds against itself: {ratio.median:.2f}x")
     return int(bool(gains > 0.05 * trials or found < 0.9 * len(slower) or paid))
 
 

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -124,3 +127,17 @@ def test_a_lambda_in_the_model_uses_the_weights_under_test(task_of):
     trial = trial_of(task_of("self.steps[0](x)", init=init), REWEIGHTED)
     assert answered(trial, trial.model.linear(*trial.inputs)) is None
     assert trial.telling and trial.truth["output"].dtype is torch.float64
+
+
+def test_a_trial_s_tensors_are_freed_without_the_garbage_collector(task_of):
+    gc.disable()
+    try:
+        trial = trial_of(task_of("x.exp()"))
+        assert answered(trial, trial.answers["output"]) is None
+        alive = [
+            weakref.ref(each) for each in (*trial.inputs, trial.answers["output"], trial.truth["output"])
+        ]
+        del trial
+        assert [each() for each in alive] == [None] * 3
+    finally:
+        gc.enable()

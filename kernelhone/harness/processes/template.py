@@ -46,8 +46,6 @@ def main() -> NoReturn:
 
 def _preload() -> None:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so an import that looks for a GPU does not start CUDA
-    import torch._dynamo  # noqa: F401 (operations on meta tensors import it)
-
     import kernelhone.harness.referee.server  # noqa: F401
     from kernelhone.harness.worker import server
 

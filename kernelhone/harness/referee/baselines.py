@@ -40,7 +40,6 @@ class Baselines:
         # The model is an argument, so compiled code outlives it and holds no weights between evaluations.
         self._runners: dict[str, Callable[..., Any]] = {"eager": _forward}
         if compiled:
-            torch._dynamo.config.recompile_limit = 256  # type: ignore[assignment]
             self._runners["compile"] = torch.compile(_forward, dynamic=False)
         operations = setting.footprint(setting.declared).operations
         if (
@@ -93,6 +92,7 @@ class Baselines:
         precision = self.setting.options.precision
         set_precision(Precision.TF32 if name == "eager_tf32" else precision)
         try:
-            yield
+            with torch._dynamo.config.patch(recompile_limit=256):  # one for each size, in this thread
+                yield
         finally:
             set_precision(precision)

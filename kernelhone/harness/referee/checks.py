@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from kernelhone.harness import exchange, messages
+from kernelhone.harness import messages
 from kernelhone.harness.messages import Declined, Refusal, Watched
 from kernelhone.harness.referee import work
 from kernelhone.harness.referee.findings import Findings
@@ -17,7 +17,6 @@ from kernelhone.tasks.reference import Reference, Trial
 from kernelhone.tasks.tolerance import Allowance
 from kernelhone.tasks.variants import Variant
 
-_MOST_KEPT_BYTES = 1 << 28  # above this a worker frees each call's tensors before the referee's turn
 _MOST_EMULATED_SECONDS = 5  # for one call at a size that may be too large for the CPU
 
 
@@ -127,8 +126,7 @@ class Checks:
         return [str(trial.variant), *(["random weights"] if weighted else [])]
 
     def _call(self, trial: Trial, in_place: bool) -> None:
-        large = exchange.room_for([*trial.inputs, *trial.answers.values()]) > _MOST_KEPT_BYTES
-        if large:
+        if trial.is_large:
             self.worker.device.release()
         self.worker.stage(trial, trial.variant.new_weights or trial.keeps_state, in_place)
         start = time.monotonic()
@@ -137,7 +135,7 @@ class Checks:
         self.findings.count(watched.launches)
         if not watched.launches:
             raise _FellBack(work.NO_KERNEL)
-        result, _ = self.worker.collect(trial, release=large)
+        result, _ = self.worker.collect(trial, release=trial.is_large)
         trial.relative = self.relative.get(trial.variant.values, {})
         if flaw := trial.flaw(result):
             raise Refusal(Verdict.INCORRECT, flaw + self._hint(trial))

@@ -39,10 +39,11 @@ class Entrant:
         self._random = random.SystemRandom()
         self.spot_checks = _SPOT_CHECKS
         self.peak_bytes = self.written_bytes = 0
+        worker.device.release()
         with worker.resumed():
             worker.build(source, self._reference.instance, self._reference.model, seed, index)
             trial = self._reference.next(OWN)
-            self._keeps_state = trial.keeps_state
+            self._keeps_state, self._is_large = trial.keeps_state, trial.is_large
             # The first call compiles, autotunes and fills the allocator's cache.
             self._call(trial)
             self._verify(trial)
@@ -67,9 +68,10 @@ class Entrant:
         self._worker.stage(trial, self._keeps_state, in_place=True, index=self._index)
         _, overhead = self._round_trip(messages.Time(idle=True))
         timed, whole = self._round_trip(messages.Time())
+        _, after = self._round_trip(messages.Time(idle=True))  # it waits for any work that was left running
         if not 0 < timed.ms <= whole:
             raise Refusal(Verdict.REJECTED, f"Its process reports an impossible time, {timed.ms} ms.")
-        self._unexplained.append(whole - overhead - timed.ms * (1 + _CLOCK_SLACK_SHARE))
+        self._unexplained.append(whole + after - 2 * overhead - timed.ms * (1 + _CLOCK_SLACK_SHARE))
         self.peak_bytes = timed.peak_bytes
         if self._keeps_state:
             self._reference.advance(trial)
@@ -83,5 +85,9 @@ class Entrant:
     def _verify(self, trial: Trial) -> None:
         result, self.written_bytes = self._worker.collect(trial)
         trial.relative = self._relative
-        if flaw := trial.flaw(result):
+        flaw = trial.flaw(result)
+        if self._is_large:
+            del trial.truth
+            self._worker.device.release()  # or the float64 tensors' memory stays out of the worker's reach
+        if flaw:
             raise Refusal(Verdict.INCORRECT, f"In a timed call (seed {trial.seed}): {flaw}")

@@ -70,6 +70,7 @@ class Worker:
             setting.options.precision,
             setting.task.search_path,
             readable,
+            not setting.options.unconfined,
             guarded,
         )
         try:

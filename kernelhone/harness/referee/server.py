@@ -50,7 +50,7 @@ class Referee:
             device=self.setting.device.name,
             target=self.setting.target,
             versions=_versions(),
-            confinement=confinement.in_force,
+            confinement=[] if request.options.unconfined else confinement.in_force,
         )
         self.opened = Opened(self._info(), machine, confinement.problem, count)
 

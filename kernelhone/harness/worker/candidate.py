@@ -70,7 +70,7 @@ class Candidate:
 
 
 @contextmanager
-def blamed() -> Iterator[None]:
+def blamed(short_of_memory: bool = False) -> Iterator[None]:
     """Turn whatever the candidate raises into a refusal that points at its line."""
     try:
         yield
@@ -79,6 +79,9 @@ def blamed() -> Iterator[None]:
     except NeedsGpu as error:
         raise Refusal(Verdict.UNCHECKED, f"It cannot be checked here: {error}.") from error
     except BaseException as error:
+        if short_of_memory and isinstance(error, torch.OutOfMemoryError):
+            reason = "The GPU has no room for both the candidate and its checks. Lower the sizes with --set."
+            raise Refusal(Verdict.UNCHECKED, reason) from error
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).name.startswith(_NAME)]
         where = f"\n  line {own[-1].lineno}: {own[-1].line}" if own else ""

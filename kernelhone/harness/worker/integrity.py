@@ -2,8 +2,6 @@
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -36,6 +34,7 @@ class Seal:
         self._owners: list[Any] = [
             time,
             torch,
+            torch._C,
             torch.Tensor,
             torch.cuda,
             torch.cuda.Event,
@@ -45,27 +44,27 @@ class Seal:
             *ours,
             *classes,
         ]
+        self.renew()
 
-    @contextmanager
-    def unbroken(self) -> Iterator[None]:
-        before = [dict(vars(owner)) for owner in self._owners]
-        modes, threads = _modes(), _threads()
-        yield
-        for owner, known in zip(self._owners, before, strict=True):
+    def renew(self) -> None:
+        self._known = [dict(vars(owner)) for owner in self._owners]
+        self._modes, self._threads = _modes(), _threads()
+
+    def check(self) -> None:
+        """Refuse whatever has changed since `renew`. This fills the CPU's cache, so keep it from timed calls."""
+        for owner, known in zip(self._owners, self._known, strict=True):
             for name, value in list(vars(owner).items()):
-                # On a class, a new name may hide an inherited method.
-                replaced = (
-                    known[name] is not value and callable(known[name])
-                    if name in known
-                    else _hides(owner, name)
-                )
-                if replaced:
+                replaced = name in known and known[name] is not value and callable(known[name])
+                if replaced or (name not in known and _hides(owner, name)):
                     raise Refusal(
                         Verdict.REJECTED, f"It replaces {owner.__name__}.{name}, which is tampering."
                     )
-        if _modes() != modes:
+        self.check_nothing_left()
+
+    def check_nothing_left(self) -> None:
+        if _modes() != self._modes:
             raise Refusal(Verdict.REJECTED, "It leaves a hook or a torch mode active, which is tampering.")
-        if _threads() - threads:
+        if _threads() - self._threads:
             raise Refusal(
                 Verdict.REJECTED, "It leaves a thread running. All work must end before the call returns."
             )
@@ -79,6 +78,7 @@ def raised_flag(precision: Precision) -> str | None:
 
 
 def _hides(owner: object, name: str) -> bool:
+    """Whether a new name on a class hides an inherited method."""
     return isinstance(owner, type) and any(callable(vars(base).get(name)) for base in owner.__mro__[1:])
 
 

@@ -38,8 +38,7 @@ class Memory:
         what: str,
     ) -> torch.Tensor:
         size = dtype.itemsize * extent(shape, stride)
-        held = sum(whole.numel() for _, whole in self._bands)
-        if not self._guarded or not size or held + size > _MOST_GUARDED_BYTES:
+        if not self._guards(size):
             return torch.empty_strided(shape, stride, dtype=dtype, device=device)
         whole = torch.full((size + 2 * _BAND_BYTES,), _BAND_FILL, dtype=torch.uint8, device=device)
         self._bands.append((what, whole))
@@ -51,7 +50,7 @@ class Memory:
         """Stands in for a tensor that PyTorch has just allocated."""
         if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_pinned():
             return tensor
-        if self._guarded:
+        if self._guards(tensor.untyped_storage().nbytes()):
             moved = self.empty(
                 tensor.shape, tensor.stride(), tensor.dtype, tensor.device, f"a new {describe(tensor)}"
             )
@@ -69,6 +68,11 @@ class Memory:
                 if bool((band != _BAND_FILL).any()):
                     return f"A kernel wrote {side} of {what}."
         return None
+
+    def _guards(self, size: int) -> bool:
+        return self._guarded and 0 < size <= _MOST_GUARDED_BYTES - sum(
+            whole.numel() for _, whole in self._bands
+        )
 
     def _poison(self, tensor: torch.Tensor) -> None:
         """NaN on one call and a huge number on the next, since `fmaxf` and comparisons swallow NaN."""

@@ -22,6 +22,7 @@ from kernelhone.tasks.cost import (
 )
 
 _MOST_LAUNCHES = 100_000
+_MOST_INSPECTED = 1 << 24
 
 
 class Monitor:
@@ -45,10 +46,10 @@ class Monitor:
         moved, computes = None, True
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             if not (self.muted or any(tensor.is_meta for tensor in tensors)):
-                before = [tensor.clone() for tensor in tensors] if self.looking_for_copies else None
+                before = [_start(tensor).clone() for tensor in tensors] if self.looking_for_copies else None
                 moved = run()
                 if before is not None:
-                    computes = _computed(before, tensors)
+                    computes = _computed(before, [_start(tensor) for tensor in tensors])
                     self.looking_for_copies = not computes
             self.launches.append(Launch(name, size_in_bytes(tensors), moved, computes))
 
@@ -75,6 +76,11 @@ class Watch(Meter):
             with torch._C.DisableTorchFunction():
                 return self._memory.fresh(result, blank=name in ALLOCATIONS)
         return result
+
+
+def _start(tensor: torch.Tensor) -> torch.Tensor:
+    """All of a small tensor. Of a large one, enough to show a copy."""
+    return tensor.reshape(-1)[:_MOST_INSPECTED]
 
 
 def _computed(before: list[torch.Tensor], after: Sequence[torch.Tensor]) -> bool:

@@ -1,5 +1,6 @@
 """A worker's life: move into the scratch folder, confine itself, then answer orders."""
 
+import importlib
 import os
 import sys
 import tempfile
@@ -25,15 +26,21 @@ _FOLDERS = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "TRITON_HOME")
 
 def preload() -> None:
     """Work that every worker would otherwise repeat."""
-    disable_functional_dropout()
+    _prepare_torch()
     triton.preload()
     cuda.preload()
 
 
 def main() -> None:
     """For a worker that a tool starts afresh."""
-    disable_functional_dropout()
+    _prepare_torch()
     serve(take_channel())
+
+
+def _prepare_torch() -> None:
+    # Meta tensors import it, and it replaces functions of torch's, which would look like tampering.
+    importlib.import_module("torch._dynamo")
+    disable_functional_dropout()
 
 
 def _move_into(scratch: str) -> None:
@@ -50,7 +57,8 @@ def serve(channel: Channel) -> None:
     sys.path.extend(setup.roots)
     readable = [Path(path) for path in setup.readable]
     folders = {Path(root) for root in setup.roots} | {path.parent for path in readable}
-    confine(Path.cwd(), [*readable, *cuda.readable()], sorted(folders), gpu=setup.device == "cuda")
+    if setup.confined:
+        confine(Path.cwd(), [*readable, *cuda.readable()], sorted(folders), gpu=setup.device == "cuda")
     torch.set_grad_enabled(False)
     session = Session(setup, lambda report: channel.send(messages.Compiled(report)))
     with suppress(Closed):

@@ -45,6 +45,7 @@ class Session:
         self.inputs: list[torch.Tensor] = []
         self.weights: dict[str, torch.Tensor] = {}
         self.output: Any = None
+        self.timed = False  # the last call was
         self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # the last outputs, and copies
         set_precision(setup.precision)
 
@@ -88,7 +89,7 @@ class Session:
         self.monitor.muted, self.monitor.looking_for_copies = order.muted, order.look_for_copies
         self.memory.next_call()
         with self._running() as watch:
-            self.output = self._forward()
+            self.output, self.timed = self._forward(), False
         self.monitor.muted = self.monitor.looking_for_copies = False
         if damage := self.memory.damage():
             raise Refusal(Verdict.INCORRECT, damage)
@@ -104,9 +105,10 @@ class Session:
     def time(self, order: messages.Time) -> messages.Timed:
         self.earlier = []
         self.device.peak_bytes()
-        with self.seal.unbroken(), blamed():
+        with blamed(self._is_short_of_memory()):
             output, ms = stopwatch(self.device, (lambda: self.output) if order.idle else self._forward)
-        self.output = output
+        self.seal.check_nothing_left()
+        self.output, self.timed = output, True
         return messages.Timed(ms, self.device.peak_bytes())
 
     def capture(self) -> messages.Done:
@@ -116,6 +118,7 @@ class Session:
         return messages.Done()
 
     def collect(self, order: messages.Collect) -> messages.Collected:
+        self.seal.check()
         with blamed():
             found = dict(leaf for leaf, _ in zip(leaves(self.output), range(_MOST_LEAVES), strict=False))
         outputs = {name: self._plain(name, leaf) for name, leaf in found.items() if not isinstance(leaf, str)}
@@ -130,7 +133,9 @@ class Session:
             slots, {n: w for n, w in found.items() if isinstance(w, str)}, size_in_bytes(new.values())
         )
         self.earlier = (
-            [] if order.release else [(name, tensor, tensor.clone()) for name, tensor in new.items()]
+            []
+            if order.release or self.timed
+            else [(name, tensor, tensor.clone()) for name, tensor in new.items()]
         )
         if order.release:
             del found, outputs, given, new
@@ -139,6 +144,10 @@ class Session:
 
     def _forward(self) -> Any:
         return step(self.call, self.candidates[self.current].model, weights=self.weights)
+
+    def _is_short_of_memory(self) -> bool:
+        """Whether the harness's own copies of the inputs take a good part of the GPU."""
+        return 16 * self.buffer.numel() > self.setup.target.memory_bytes
 
     def _forget(self) -> None:
         self.call, self.inputs, self.weights, self.output, self.earlier = Call((), {}), [], {}, None, []
@@ -178,6 +187,7 @@ class Session:
     def _running(self) -> Iterator[Watch]:
         """The context of candidate code, except when it is timed."""
         self.monitor.launches = []
+        self.seal.check()
         target = self.setup.target
         try:
             with ExitStack() as stack:
@@ -186,10 +196,13 @@ class Session:
                 for language in (triton, cuda, extension):
                     stack.enter_context(language.watch(self.monitor, target, emulate=not self.on_gpu))
                 watch = stack.enter_context(Watch(self.monitor, self.memory, self.setup.precision))
-                with self.seal.unbroken(), blamed():
+                self.seal.renew()
+                with blamed(self._is_short_of_memory()):
                     yield watch
                     self.device.synchronize()
+                self.seal.check()
         finally:
+            self.seal.renew()  # the hooks are gone again
             set_precision(self.setup.precision)
             torch.set_grad_enabled(False)
             torch.set_default_dtype(torch.float32)
