@@ -13,6 +13,7 @@ _LONGEST = 1200
 _FIELD = re.compile(
     r'"(finding|remedy)"\s*:\s*"((?:\\.|[^"]|"(?!\s*+,?\s*+(?:"\w+"\s*:|}|\Z)))*+)', re.DOTALL
 )
+_DONE = re.compile(r'"done"\s*:\s*true')
 
 
 def prompt(prompts: Prompts, assignment: Assignment, attempt: PastAttempt) -> Prompt:
@@ -25,7 +26,8 @@ def extract(reply: Reply) -> Advice | None:
     """None if the reply holds nothing of use; the coder then goes on without advice."""
     text = replies.answer(reply.text)
     if fields := {name: line(_unescaped(value), _LONGEST) for name, value in _FIELD.findall(text)}:
-        return Advice(fields.get("finding", ""), fields.get("remedy", "")) if any(fields.values()) else None
+        advice = Advice(fields.get("finding", ""), fields.get("remedy", ""), bool(_DONE.search(text)))
+        return advice if any(fields.values()) else None
     # Advice in other words than those asked for is still advice.
     return (
         Advice("", line(text, _LONGEST))

@@ -123,7 +123,8 @@ def tree(position: Position) -> list[Step]:
     """Repair the promising failures, and grow the branches that have not disappointed, until none pays."""
     width, stale = position.width, _stale_rounds(position)
     if not position.exhaustive:
-        if stale >= _PLATEAU:
+        done = any(best.advice and best.advice.done for best in position.ranked[:1])
+        if stale >= (1 if done else _PLATEAU):
             return []
         # Widen as the model proves able. A lone first call also fills the provider's prompt cache.
         width = min(width, 1 + sum(each.author is Author.MODEL and each.correct for each in position.history))

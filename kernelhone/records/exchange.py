@@ -79,6 +79,7 @@ class Advice(Struct, frozen=True):
 
     finding: str
     remedy: str
+    done: bool = False  # it sees nothing more to gain
 
 
 class PastAttempt(Struct, frozen=True):

@@ -1,9 +1,11 @@
+import json
 from random import Random
 
 import pytest
 
+from kernelhone.agent import judge
 from kernelhone.agent.strategies import SEARCHERS, Position, beam, contrastive, evolve, refine, tree
-from kernelhone.records.exchange import Template
+from kernelhone.records.exchange import Ending, Reply, Template, Usage
 from kernelhone.records.run import Author
 from tests.fakes import attempt
 
@@ -77,3 +79,11 @@ def test_any_strategy_fills_its_rounds_and_repairs_only_what_failed(strategy, se
             fields = {"parents": [each.id for each in step.parents], "template": step.template}
             fields |= {"source": ""} if result == "compile_error" else {}
             history.append(attempt(result, round, slot, id=len(history) + 1, **fields))
+
+
+def test_tree_stops_after_one_idle_round_if_the_judge_sees_nothing_left():
+    for done, steps in ((False, 2), (True, 0)):
+        text = json.dumps({"finding": "At the floor.", "remedy": "Keep it.", "done": done})
+        advice = judge.extract(Reply(text=text, model="m", usage=Usage(), ending=Ending.COMPLETE))
+        history = [attempt(2.0, id=1, advice=advice), attempt(2.0, round=2, id=2, parents=[1])]
+        assert len(tree(Position(history=history, width=2, random=Random(0)))) == steps

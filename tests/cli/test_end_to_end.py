@@ -102,3 +102,12 @@ def test_ctrl_c_during_an_evaluation_leaves_no_verdict_and_no_process():
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 5)[1])
     shown = kernelhone("show")
     assert (shown["status"], [each["verdict"] for each in shown["history"]]) == ("interrupted", [None])
+
+
+def test_the_shipped_recording_replays_against_the_harness():
+    sizes = ["--set", "width=64", "--set", "length=16", "--seed", 0]
+    run = kernelhone(
+        "optimize", "transformer_block", "--model", "replay:transformer_block", "--width", 1, *sizes
+    )
+    history = kernelhone("show", run["run"])["history"]
+    assert [each["verdict"] for each in history if each["author"] == "model"] == ["correct"] * 3
