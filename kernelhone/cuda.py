@@ -234,6 +234,13 @@ class Binary:
     parameters: dict[str, list[Parameter]]
 
 
+def _nvrtc_version() -> tuple[int, int]:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
+
+
 def include_folders() -> list[Path]:
     """NVIDIA's header wheels, CuPy's copy of CUB and libcu++, then a toolkit if there is one."""
 
@@ -242,7 +249,10 @@ def include_folders() -> list[Path]:
         roots = (spec and spec.submodule_search_locations) or []
         return [folder for root in roots for folder in sorted(Path(root).glob(pattern)) if folder.is_dir()]
 
-    folders = inside("nvidia", "cu13/include") + inside("cupy", "_core/include/cupy/_cccl/*")
+    major, _ = _nvrtc_version()
+    wheels = ("cuda_runtime", "cuda_nvcc") if major == 12 else (f"cu{major}",)
+    folders = [folder for wheel in wheels for folder in inside("nvidia", f"{wheel}/include")]
+    folders += inside("cupy", "_core/include/cupy/_cccl/*")
     if not any((folder / "crt").is_dir() for folder in folders):
         folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
     return folders
@@ -279,7 +289,7 @@ def _compile(source: str, names: Sequence[str], arch: int) -> Binary:
         device_as_default_execution_space=True,
         include_path=[str(folder) for folder in include_folders()],
         ptxas_options=["-v"],
-        no_cache=True,  # NVRTC's cache starts CUDA, and a hit leaves no log
+        no_cache=_nvrtc_version() >= (12, 9),  # the cache that came then starts CUDA, and a hit leaves no log
     )
     log = io.StringIO()
     program = Program(_REFLECTION % rows + with_library(source), "c++", options)
