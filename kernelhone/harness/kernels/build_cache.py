@@ -24,6 +24,11 @@ MAX_BUILD_BYTES = 128 << 20
 MAX_CACHE_BYTES = 1 << 30
 
 
+def user_cache() -> Path:
+    """Raises RuntimeError for a user with no home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelhone")
+
+
 def toolkit() -> Path | None:
     """A CUDA toolkit with nvcc. The nvcc on PATH may be a mere wrapper, with no headers beside it."""
     nvcc = shutil.which("nvcc")
@@ -39,18 +44,18 @@ def building(scratch: Path) -> bool:
 
 def restore(source: str, gpu: Gpu, scratch: Path) -> None:
     """Put this candidate's earlier builds in a scratch folder that no worker has used yet."""
-    entry = _entry(source, gpu)
     try:
+        entry = _entry(source, gpu)
         with ZipFile(entry) as archive:
             archive.extractall(scratch / BUILT)
         os.utime(entry)
-    except (OSError, BadZipFile):  # none is kept, or it is damaged
+    except (OSError, RuntimeError, BadZipFile):  # none is kept, or it is damaged
         shutil.rmtree(scratch / BUILT, ignore_errors=True)
 
 
 def keep(source: str, gpu: Gpu, scratch: Path) -> None:
     """Save what the workers built. A cache that cannot be written costs time and nothing else."""
-    with suppress(OSError, UnicodeError):
+    with suppress(OSError, RuntimeError, UnicodeError):
         files = dict(_plain_files(scratch / BUILT))
         if not files:
             return
@@ -68,8 +73,7 @@ def _entry(source: str, gpu: Gpu) -> Path:
     tools = (home and home / "bin/nvcc", shutil.which("c++"), torch and torch.origin)
     stamps = [(str(tool), Path(tool).stat().st_mtime_ns) for tool in tools if tool]
     key = hashlib.sha256(repr((source, gpu.arch, sys.version, stamps)).encode()).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "kernelhone" / "extensions" / f"{key}.zip"
+    return user_cache() / "extensions" / f"{key}.zip"
 
 
 def _plain_files(folder: Path) -> Iterator[tuple[str, bytes]]:

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kernelhone.cuda import FILE, Binary, with_library
+from kernelhone.harness.kernels.build_cache import user_cache
 
 HERE = Path(__file__).parent
 _COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-strict-aliasing"]
@@ -74,7 +75,7 @@ def _run(command: list[str], text: str = "") -> str:
 def _cache_folder() -> Path | None:
     """The user's cache, if there is one that can be written."""
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelhone", "cuda")
+        folder = user_cache() / "cuda"
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
