@@ -122,7 +122,7 @@ def growth(folder: Path) -> Rows:
                     sum(each.num_fds() for each in family),
                     len(list(folder.glob("kernelhone-*/*"))),
                 )
-                held = f"{memory:.0f} MiB, {files} open files, {len(family)} processes, {scratch} scratch folders"
+                held = f"{memory:.0f} MiB, {files} open files, {len(family)} processes, {scratch} folders"
                 yield f"after {number} evaluations", held
 
 

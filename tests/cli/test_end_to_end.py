@@ -105,7 +105,7 @@ def test_ctrl_c_during_an_evaluation_leaves_no_verdict_and_no_process():
 
 
 def test_the_shipped_recording_replays_against_the_harness():
-    sizes = ["--set", "width=64", "--set", "length=16", "--seed", 0]
+    sizes = [f"--set={each}" for each in ("batch=2", "tokens=16", "heads=2", "head_width=16", "hidden=64")]
     run = kernelhone(
         "optimize", "transformer_block", "--model", "replay:transformer_block", "--width", 1, *sizes
     )

@@ -51,7 +51,7 @@ class Seal:
         self._modes, self._threads = _modes(), _threads()
 
     def check(self) -> None:
-        """Refuse whatever has changed since `renew`. This fills the CPU's cache, so keep it from timed calls."""
+        """Refuse what has changed since `renew`. It fills the CPU's cache, so keep it from timed calls."""
         for owner, known in zip(self._owners, self._known, strict=True):
             for name, value in list(vars(owner).items()):
                 replaced = name in known and known[name] is not value and callable(known[name])
