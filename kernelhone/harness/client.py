@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import socket
 import sys
@@ -142,6 +143,9 @@ class Harness:
         self, task: str, sizes: Mapping[str, int] = {}, vary: Mapping[str, list[int]] = {}
     ) -> Iterator[Bench]:
         path = find_task(task)
+        for place in (path, Path.cwd()):
+            if re.search("[\udc80-\udcff]", str(place)):  # bytes that Python could not decode
+                raise TaskError(f"The path {place} is not UTF-8. Rename it, or set LC_ALL=C.UTF-8.")
         read_source(path)  # a file that is too large is refused without waiting for the template
         with self.referee(path, dict(sizes), dict(vary), Path.cwd()) as referee:
             yield Bench(referee, self.options)

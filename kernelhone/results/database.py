@@ -68,6 +68,10 @@ class Database:
         return connection
 
     def _prepare(self, create: bool, read_only: bool) -> None:
+        if self.path.exists() and not self.path.is_file():
+            raise SetupError(
+                f"Cannot use the database {self.path}: it is no ordinary file. Name one with --db."
+            )
         version = None
         if create or self.path.exists():
             with self.transaction() as connection:

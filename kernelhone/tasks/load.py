@@ -98,7 +98,10 @@ class Task:
         except (Exception, SystemExit) as error:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)]
             where = f", line {frames[-1].lineno}" if frames else ""
-            raise TaskError(f"{self.path}{where}: {doing} raised {type(error).__name__}: {error}") from error
+            message = str(error).partition("\nException raised from ")[0]  # without PyTorch's C++ stack
+            raise TaskError(
+                f"{self.path}{where}: {doing} raised {type(error).__name__}: {message}"
+            ) from error
 
 
 class Instance:
