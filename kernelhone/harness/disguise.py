@@ -66,7 +66,8 @@ class _Redirect(TorchFunctionMode):
         if func is _attention and self.device.type == "meta" and _is_fusable(args):
             # On meta tensors PyTorch spells attention out in float32, which costs far more than on a GPU.
             causal = args[5] if len(args) > 5 else kwargs.get("is_causal", False)
-            return torch._scaled_dot_product_flash_attention_for_cpu(*args[:3], 0.0, causal)[0]
+            query, key, value = args[:3]
+            return torch._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, causal)[0]
         if func is _tensor.record_stream:
             return None
         if func is _tensor.pin_memory:

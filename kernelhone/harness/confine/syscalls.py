@@ -8,7 +8,7 @@ import termios
 from collections.abc import Iterator
 
 try:
-    import pyseccomp as seccomp  # type: ignore[import-untyped]
+    import pyseccomp as seccomp
 except RuntimeError:  # libseccomp is not installed, which `probe` reports
     seccomp = None
 
