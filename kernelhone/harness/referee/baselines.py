@@ -1,7 +1,7 @@
 """What a candidate is timed against: compiled once for a task, and timed again beside each candidate."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Baselines:
         self.setting = setting
         self.problem: str | None = None
         # The model is an argument, so compiled code outlives it and holds no weights between evaluations.
-        self._runners: dict[str, Callable[..., Any]] = {"eager": _forward}
+        self._runners: dict[str, Any] = {"eager": _forward}
         if compiled:
             self._runners["compile"] = torch.compile(_forward, dynamic=False)
         operations = setting.footprint(setting.declared).operations

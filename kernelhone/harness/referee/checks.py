@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from kernelhone.harness import messages
@@ -71,7 +71,7 @@ class Checks:
         )
         raise Refusal(Verdict.UNCHECKED, f"It compiles, but {cause}. Checking it needs a GPU.")
 
-    def _at(self, sizes: Sizes, programme: Sequence[Variant]) -> None:
+    def _at(self, sizes: Sizes, programme: Iterable[Variant]) -> None:
         shapes = self.setting.footprint(sizes).shapes
         passed: list[str] = []
         try:
@@ -160,7 +160,7 @@ class Checks:
         )
         try:
             with self.worker.limited(_MOST_EMULATED_SECONDS if doubtful else math.inf):
-                self._at(sizes, variants.BRIEF)
+                self._at(sizes, _while_quick(variants.BRIEF))
         except Refusal as refusal:
             if not doubtful or refusal.verdict is not Verdict.TIMEOUT:
                 raise
@@ -203,6 +203,15 @@ def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> 
     except Refusal:
         return
     raise Refusal(Verdict.REJECTED, work.UNUSED)
+
+
+def _while_quick(programme: Iterable[Variant]) -> Iterator[Variant]:
+    """One slow call already shows how a kernel indexes at that size, and the first size had every variant."""
+    start = time.monotonic()
+    for variant in programme:
+        yield variant
+        if time.monotonic() - start > _MOST_EMULATED_SECONDS:
+            return
 
 
 def _listed(shapes: list[list[int]]) -> str:

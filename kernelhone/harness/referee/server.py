@@ -32,6 +32,7 @@ from kernelhone.tasks.graph import trace
 from kernelhone.tasks.reference import TORCH_STATE
 
 _PACKAGES = ("kernelhone", "torch", "triton", "cupy-cuda13x", "nvidia-cuda-nvrtc")
+_PACKAGES_OF_CUDA_12 = ("cupy-cuda12x", "nvidia-cuda-nvrtc-cu12")
 
 
 class Referee:
@@ -169,7 +170,7 @@ def _take_gpu(turn: int) -> int:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
-    for package in _PACKAGES:
+    for package in _PACKAGES + _PACKAGES_OF_CUDA_12:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

@@ -92,7 +92,10 @@ class Setting:
         return {name: read_source(path) for name, path in self.imported.items()}
 
     def version(self) -> str:
-        parts = (self.task.source, self.sources(), self.varied, self.options.backward)
+        """Empty lines do not count, since `read_source` leaves one for a coding line."""
+        sources = {"": self.task.source} | self.sources()
+        lines = {name: list(filter(None, source.split("\n"))) for name, source in sources.items()}
+        parts = (lines, self.varied, self.options.backward)
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     @contextmanager
