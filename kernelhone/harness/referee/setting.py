@@ -9,13 +9,14 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
 import triton
+from triton.backends.nvidia.driver import CudaUtils
 
-from kernelhone.errors import TaskError
+from kernelhone.errors import SetupError, TaskError
 from kernelhone.harness.devices import Device
 from kernelhone.harness.disguise import pretend_gpu
 from kernelhone.harness.kernels import build_cache
@@ -55,6 +56,7 @@ class Setting:
         self.footprint(self.small)
         self.reduced = self._reduced(request.vary)
         self.imported = self.task.imported()
+        self._triton_cache = self._build_triton_driver() if device.kind == "cuda" else None
 
     def instance(self, sizes: Sizes, device: Device) -> Instance:
         with TORCH_STATE:
@@ -102,25 +104,26 @@ class Setting:
     def scratch(self, source: str) -> Iterator[Path]:
         """The one folder that a candidate's workers may write in."""
         with tempfile.TemporaryDirectory(dir=self.root, ignore_cleanup_errors=True) as folder:
-            if self.device.kind == "cuda":
-                shutil.copytree(self._triton_driver, Path(folder, TRITON_CACHE))
+            if self._triton_cache:
+                shutil.copytree(self._triton_cache, Path(folder, TRITON_CACHE))
             build_cache.restore(source, self.target, Path(folder))
             try:
                 yield Path(folder)
             finally:
                 build_cache.keep(source, self.target, Path(folder))
 
-    @cached_property
-    def _triton_driver(self) -> str:
+    def _build_triton_driver(self) -> str:
         """A cache that holds Triton's driver module, which each worker would otherwise build with gcc."""
         folder = tempfile.mkdtemp(dir=self.root)
-        with (
-            TORCH_STATE,
-            triton.knobs.cache.scope(),
-            suppress(AssertionError, RuntimeError, subprocess.SubprocessError),
-        ):
+        with TORCH_STATE, triton.knobs.cache.scope():
             triton.knobs.cache.dir = folder
-            triton.backends.nvidia.driver.CudaUtils()
+            try:
+                CudaUtils()
+            except (AssertionError, RuntimeError, subprocess.SubprocessError) as error:
+                raise SetupError(
+                    "Triton cannot build its driver, which torch.compile needs too. Install gcc and Python's "
+                    f"headers (apt install gcc python3-dev). It said: {str(error)[:300]}"
+                ) from error
         return folder
 
     @contextmanager
