@@ -53,7 +53,12 @@ def contents(name: str, record: Record, sources: Sources, resize: Resize) -> dic
     runtime |= {f"{each}.py": _own(f"tasks/{each}.py") for each in _SHARED}
     runtime |= {"cuda.py": _own("cuda.py")} if carries_cuda else {}
     checked = record.evaluation.checked
-    context = {"name": name, "record": record, "carries_cuda": carries_cuda}
+    context = {
+        "name": name,
+        "record": record,
+        "carries_cuda": carries_cuda,
+        "derives": "prepare" in candidate,
+    }
     return {
         **_rendered(context | {"folders": _import_roots(sources.imported)}),
         **{

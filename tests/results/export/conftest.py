@@ -24,6 +24,23 @@ from tests import fakes
 H100 = GPUS["H100"]
 _numbers = itertools.count()
 
+DOUBLING = """
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+class Model(nn.Module):
+    def __init__(self, eps=1e-6):
+        super().__init__()
+        self.eps = eps
+        {members}
+    def forward(self, x):
+        return {body}
+
+def get_inputs():
+    return [torch.randn(4, 8)]
+"""
+
 
 @pytest.fixture(scope="session")
 def sample():
@@ -75,6 +92,17 @@ def stateless(exported, sample):
     """With no buffer to update, derived weights are kept from call to call."""
     task = sample("affine").replace("self.calls += 1", "")
     return exported(task, sample("affine_triton").replace("self.count = self.count + 1", ""))
+
+
+@pytest.fixture
+def simple(exported):
+    """A package whose candidate is plain PyTorch, for guards that do not depend on a launch."""
+
+    def simple(body, candidate=None, members="", **run):
+        new = DOUBLING.format(members=members, body=candidate or body).replace("Model", "ModelNew")
+        return exported(DOUBLING.format(members=members, body=body), new, **run)
+
+    return simple
 
 
 class Launches(list):

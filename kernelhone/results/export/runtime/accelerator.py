@@ -53,7 +53,7 @@ class Accelerator:
         self.module, self.arguments = weakref.ref(module), arguments
         self.key = next(_keys)
         ACCELERATORS[self.key] = self
-        self.kernel_calls = 0
+        self.kernel_calls = self.freezes = 0
         self.failure: str | None = None
         self.plans: dict[str, Any] = {}  # the operator's
         self._stamp: Stamp | None = None
@@ -76,7 +76,7 @@ class Accelerator:
         except RecursionError:
             raise Unfit("an argument refers to itself") from None
         everything = [*tensors, *given.values()]
-        if reason := self.failure or self._objection or obstacle(everything) or _unusual(everything):
+        if reason := self.failure or self._objection or _unusual(everything) or obstacle(everything):
             raise Unfit(reason)
         if (grad := needs_gradients(everything)) and not RECORD["backward"]:
             raise Unfit("gradients are needed, and only the forward pass was verified. Use torch.no_grad()")
@@ -101,7 +101,7 @@ class Accelerator:
         if isinstance(found, str):
             raise Unfit(found)
         with torch.cuda.device(found.device):  # Triton launches on the current one
-            output = recast(found.kernel(given, args, kwargs, grad), found.output)
+            output = recast(found.kernel(given, args, kwargs, grad, self.freezes), found.output)
         self.kernel_calls += 1
         return _once_differentiable(output) if grad else output
 
@@ -162,10 +162,14 @@ class Accelerator:
         except Unfit as unfit:
             return str(unfit)
         except Wrong as wrong:
+            if not all(tensor.numel() for tensor in call.tensors):
+                return "the kernel fails on an empty input"
             self.failure = f"the kernel failed its check, and will not be used again: {wrong}"
             return self.failure
         except torch.OutOfMemoryError:
             return "there is not enough memory to check the kernel on these inputs"
+        except Exception as error:  # if the call itself is at fault, the reference will say so
+            return f"the kernel cannot be checked on these inputs ({type(error).__name__}: {error})"
 
 
 def _precisions() -> tuple[str, str]:
@@ -189,6 +193,8 @@ def _unusual(tensors: list[torch.Tensor]) -> str | None:
         return "vmap and the other function transforms cannot see into the kernel"
     if torch._C._get_tracing_state():
         return "torch.jit.trace cannot record the kernel"
+    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+        return "there is a hook on every module, which the kernel would skip"
     for tensor in tensors:
         if type(tensor) not in _PLAIN or tensor.layout is not torch.strided or tensor.is_nested:
             return "a tensor is not a plain, dense one"

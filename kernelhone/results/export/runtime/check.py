@@ -14,7 +14,7 @@ from kernelhone.tasks import tolerance, variants
 from kernelhone.tasks.weights import describe, silence_dropout
 
 from .kernel import Kernel
-from .modules import DropoutOff, Weights, run, seeded, settings, shell
+from .modules import DropoutOff, Weights, random_state, run, seeded, settings, shell
 from .package import Unfit
 from .values import Skeleton, join, recast, split
 
@@ -57,7 +57,9 @@ def check(live: nn.Module, kernel: Kernel, call: Call, thorough: bool) -> Skelet
 
     Raises `Unfit` if the kernel must not take this call, and `Wrong` if it must take none.
     """
-    with torch.inference_mode(False), torch.set_grad_enabled(call.grad), seeded():
+    # Or activation checkpointing would count what the check saves for its gradients as the caller's.
+    own_graph = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
+    with torch.inference_mode(False), torch.set_grad_enabled(call.grad), seeded(), own_graph:
         tf32 = _require_verified_function(live, kernel, call)
         own = _result(partial(shell, live), call.copied())
         output = own.output
@@ -82,17 +84,17 @@ def _require_verified_function(live: nn.Module, kernel: Kernel, call: Call) -> b
             _set_verified_mode(model, kernel.modes)
         before = settings(model), _attributes(model)
         dropout = DropoutOff()
-        with torch.no_grad(), seeded(), dropout, _Trace() as trace:
-            run(model, *join(given.skeleton, given.tensors, given.numbers))
-        if dropout.needed and not verified:
-            raise Unfit("dropout is on")
+        with torch.no_grad(), seeded():
+            undrawn = random_state()
+            with dropout, _Trace() as trace:
+                run(model, *join(given.skeleton, given.tensors, given.numbers))
+            if not verified and (dropout.needed or random_state() != undrawn):
+                raise Unfit("dropout is on, or its forward draws other random numbers")
         if before != (settings(model), _attributes(model)):
             raise Unfit("its forward keeps state outside its buffers")
         traces.append(trace)
     if traces[0].steps != traces[1].steps:
-        raise Unfit(
-            "dropout is on, or the mode (train or eval) computes another function than the one verified"
-        )
+        raise Unfit("the mode (train or eval) computes another function than the one verified")
     return traces[0].tf32
 
 

@@ -1,21 +1,19 @@
 """Builds the candidate for a live module, and gives it that module's weights."""
 
-from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelhone.tasks.weights import matched, silence_dropout, weights
 
 from . import package
-from .modules import DropoutOff, Weights, classes, plain_class, run, seeded, settings, shell, version
+from .modules import DropoutOff, Weights, classes, plain_class, run, seeded, settings, shell
 from .package import Unfit
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-_writes: Counter[int] = Counter()  # by storage, for every module that shares it
 
 
 class Kernel:
@@ -67,18 +65,16 @@ class Kernel:
             model.prepare()  # type: ignore[operator]
         return model
 
-    def __call__(self, given: Weights, args: Any, kwargs: Any, grad: bool) -> Any:
-        if self.derives and (grad or self.updated or torch.cuda.is_current_stream_capturing()):
-            # Derived afresh: for autograd to see, after the last call's update, or in each replay.
+    def __call__(self, given: Weights, args: Any, kwargs: Any, grad: bool, freezes: int) -> Any:
+        """PyTorch does not count every write to a weight, so derived ones are kept only after a `freeze`."""
+        kept = freezes and not (grad or self.updated or torch.cuda.is_current_stream_capturing())
+        if self.derives and not kept:
             return self._run(self.holding(given), args, kwargs)
-        marks = _marks(given) if self.derives else []
+        marks = [freezes, *map(_mark, given.values())] if self.derives else []
         held = self._held
         if held is None or marks != held[2] or not _same(given, held[1]):
             held = self._held = (self.holding(given), given, marks)
-        output = self._run(held[0], args, kwargs)
-        if self.derives:
-            _arm(given)
-        return output
+        return self._run(held[0], args, kwargs)
 
     def _run(self, model: nn.Module, args: Any, kwargs: Any) -> Any:
         with DropoutOff() if self.has_dropout else nullcontext():
@@ -106,26 +102,8 @@ def _same(these: Weights, those: Weights) -> bool:
     return these is those or all(tensor is those[name] for name, tensor in these.items())
 
 
-def _arm(given: Weights) -> None:
-    """Mark storages as copy-on-write. With no other owner, a write copies nothing and clears the mark.
-
-    Version counters alone would miss writes through `.data`, by other kernels, and in inference mode.
-    """
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return  # FSDP resizes storages, which PyTorch cannot do to a marked one
-    for tensor in given.values():
-        with suppress(
-            RuntimeError
-        ):  # mapped and shared memory cannot be marked, so it always counts as written
-            torch._lazy_clone(tensor)
-
-
-def _marks(given: Weights) -> list[Any]:
-    """Differs from the last call's if any weight has been written, moved or replaced since."""
-    marks = []
-    for tensor in given.values():
-        storage = tensor.untyped_storage()._cdata
-        if not torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
-            _writes[storage] += 1
-        marks.append((storage, tensor.storage_offset(), _writes[storage], version(tensor)))
-    return marks
+def _mark(weight: torch.Tensor) -> Any:
+    """Differs from the last call's if the weight has been moved, or written in a way that PyTorch counts."""
+    if weight.is_inference():  # it has no counter
+        return object()
+    return StorageWeakRef(weight.untyped_storage()), weight.storage_offset(), weight._version

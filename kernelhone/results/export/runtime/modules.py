@@ -40,6 +40,8 @@ def shell(module: nn.Module, new: Weights) -> nn.Module:
     def swapped(value: Any) -> Any:
         if isinstance(value, types.MethodType):
             return types.MethodType(value.__func__, swapped(value.__self__))
+        if isinstance(value, types.FunctionType) and value.__closure__:  # a lambda that calls a layer
+            return _reclosed(value, swaps)
         if isinstance(value, weakref.ref) and id(value()) in swaps:  # or an RNN would move its weights
             return weakref.ref(swapped(value()))
         if type(value) in (list, tuple, set):
@@ -54,6 +56,16 @@ def shell(module: nn.Module, new: Weights) -> nn.Module:
         state = {name: swapped(value) for name, value in vars(part).items() if name != ACCELERATOR}
         vars(swaps[id(part)]).update(state, _compiled_call_impl=None)
     return swaps[id(module)]
+
+
+def _reclosed(function: Any, swaps: Mapping[int, Any]) -> Any:
+    held = [(cell, id(cell.cell_contents)) for cell in function.__closure__]
+    if not any(key in swaps for _, key in held):
+        return function
+    cells = tuple(types.CellType(swaps[key]) if key in swaps else cell for cell, key in held)
+    copy = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(copy, function)
 
 
 def run(module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -148,17 +160,24 @@ class Stamp:
 @contextmanager
 def seeded() -> Iterator[None]:
     """The same random numbers each time, and none taken from the user's program."""
-    generators = [torch.default_generator, *torch.cuda.default_generators]
-    states, python = [each.get_state() for each in generators], random.getstate()
-    for generator in generators:
+    states, python = [each.get_state() for each in _generators()], random.getstate()
+    for generator in _generators():
         generator.manual_seed(0)
     random.seed(0)
     try:
         yield
     finally:
         random.setstate(python)
-        for generator, state in zip(generators, states, strict=True):
+        for generator, state in zip(_generators(), states, strict=False):  # CUDA may have started since
             generator.set_state(state)
+
+
+def random_state() -> tuple[Any, ...]:
+    return random.getstate(), *(each.get_state().tolist() for each in _generators())
+
+
+def _generators() -> list[torch.Generator]:
+    return [torch.default_generator, *torch.cuda.default_generators]
 
 
 class DropoutOff(TorchFunctionMode):

@@ -73,10 +73,25 @@ def patch(model: Module, /, *args: Any, **kwargs: Any) -> Module:
     return model
 
 
+def freeze(model: Module) -> Module:
+    """Keep the kernel's derived weights from call to call, and return `model`.
+
+    They still follow `load_state_dict`, `.to()` and in-place operations. Call this again after a write that
+    PyTorch does not count: through `.data`, by a fused optimizer, or by another kernel or a CUDA graph.
+    """
+    for each in _accelerators(model):
+        each.freezes += 1
+    return model
+
+
 def kernel_calls(model: nn.Module) -> int:
     """How many calls in `model` the kernel has taken. The replays of a CUDA graph are not counted."""
-    accelerators = (vars(part).get(ACCELERATOR) for part in model.modules())
-    return sum(each.kernel_calls for each in accelerators if isinstance(each, Accelerator))
+    return sum(each.kernel_calls for each in _accelerators(model))
+
+
+def _accelerators(model: nn.Module) -> list[Accelerator]:
+    found = (vars(part).get(ACCELERATOR) for part in model.modules())
+    return [each for each in found if isinstance(each, Accelerator)]
 
 
 def _is_a(kind: type, reference: type) -> bool:

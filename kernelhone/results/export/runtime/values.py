@@ -15,8 +15,8 @@ _CONSTANTS = (bool, str, torch.dtype, torch.device, enum.Enum, type, types.Funct
 
 def split(value: Any, tensors: list[torch.Tensor], numbers: list[Any]) -> Skeleton:
     """Appends to `tensors` and `numbers`."""
-    if isinstance(value, torch.Tensor):
-        tensors.append(value)
+    if isinstance(value, (torch.Tensor, torch.fx.Proxy)):
+        tensors.append(value)  # type: ignore[arg-type]
         return ("tensor",)
     if value is None or isinstance(value, _CONSTANTS):
         return ("constant", value)
