@@ -53,7 +53,7 @@ def rescore(
     selection: plan.Selection, folder: Path, settings: Settings, emit: Callable[[Scored], None]
 ) -> Summary:
     """As in KernelBench, a problem of the folder's levels that has no sample has failed."""
-    tasks, samples = problems(selection.tasks()), _samples(folder)
+    tasks, samples = problems(selection.tasks()), in_folder(folder)
     if not (chosen := [problem for problem in tasks if problem in samples]):
         raise UsageError(f"No sample in {folder} is for a task in {selection}.")
     levels = {level for level, _ in chosen}
@@ -70,7 +70,7 @@ def rescore(
     return summarize(list(outcomes.values()), max(len(samples[problem]) for problem in chosen))
 
 
-def _samples(folder: Path) -> dict[Problem, list[Path]]:
+def in_folder(folder: Path) -> dict[Problem, list[Path]]:
     named = [(match, path) for path in folder.glob("*.py") if (match := _PATTERN.fullmatch(path.name))]
     if not named:
         example = NAME.format(level=1, problem=19, sample=0)

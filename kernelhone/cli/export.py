@@ -5,12 +5,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kernelhone.agent.settings import load
+from kernelhone.cli.filters import LARGEST_ID
 from kernelhone.cli.options import DbOption, JsonOption
 from kernelhone.cli.output import json_line, out
 
 
 def export(
-    attempt: Annotated[int, Argument(metavar="ATTEMPT", min=1, max=2**63 - 1, help="A correct attempt.")],
+    attempt: Annotated[int, Argument(metavar="ATTEMPT", min=1, max=LARGEST_ID, help="A correct attempt.")],
     folder: Annotated[str, Option("--out", metavar="DIR", help="A new folder, which names the package.")],
     db: DbOption = None,
     as_json: JsonOption = False,

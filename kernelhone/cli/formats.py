@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 from typer import Option
 
-from kernelhone.cli.output import json_line, out, printable
+from kernelhone.cli.output import json_text, out, printable
 from kernelhone.errors import UsageError
 
 Item = TypeVar("Item")
@@ -51,8 +51,7 @@ def chosen(format: Format | None, as_json: bool) -> Format:
 
 def print_list(items: Sequence[Item], listing: Listing[Item], format: Format) -> None:
     if format is Format.JSON:
-        for item in items:
-            json_line(listing.json(item))
+        write("".join(f"{json_text(listing.json(item))}\n" for item in items))
     elif format is Format.CSV:
         print_csv([listing.fields(item) for item in items])
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.segment import Segment
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -24,6 +24,15 @@ class Terminal(Console):
         if not self.is_terminal:
             self.width = _PIPE_WIDTH
 
+    def print(self, *objects: Any, **options: Any) -> None:
+        """A file or pipe gets no padding at the ends of lines."""
+        if self.is_terminal:
+            return super().print(*objects, **options)
+        with self.capture() as drawn:
+            super().print(*objects, **options)
+        trimmed = "\n".join(line.rstrip(" ") for line in drawn.get().split("\n"))
+        return super().print(Segments([Segment(trimmed)]), crop=False)
+
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
         for text, style, control in super().render(renderable, options):
             yield Segment(text if control else printable(text), style, control)
@@ -39,7 +48,14 @@ def printable(text: str) -> str:
 
 def json_line(value: Any) -> None:
     """Print a record, or a dict or list of them, as one line of ASCII JSON."""
-    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), flush=True)
+    print(json_text(value), flush=True)
+
+
+def json_text(value: Any) -> str:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return (
+        text if text.isascii() and "\x7f" not in text else json.dumps(json.loads(text))
+    )  # slow, but escapes
 
 
 def hint(text: str) -> None:

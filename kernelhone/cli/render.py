@@ -27,8 +27,9 @@ def score(evaluation: Evaluation) -> Text:
 
 
 def summary(evaluation: Evaluation) -> Text:
-    """One line: the speedup, or else the start of the reason."""
-    return score(evaluation) or Text(evaluation.reason.strip().partition("\n")[0], "dim")
+    """One line: the speedup, or else the reason's first that is not a traceback's."""
+    lines = (line for line in evaluation.reason.strip().split("\n") if not line.startswith(('File "', " ")))
+    return score(evaluation) or Text(next(lines, ""), "dim")
 
 
 def render_evaluation(evaluation: Evaluation, title: str = "") -> RenderableType:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from rich.text import Text
 
 from kernelhone.agent.plan import Selection
-from kernelhone.agent.samples import Scored, rescore
+from kernelhone.agent.samples import Scored, in_folder, rescore
 from kernelhone.agent.settings import Settings
 from kernelhone.cli import render
 from kernelhone.cli.output import err, json_line, out
@@ -37,4 +37,6 @@ def evaluate_folder(selection: Selection, folder: Path, settings: Settings, as_j
         summary = rescore(selection, folder, settings, draw)
     console.print(render_summary(summary))
     console.print("\nSamples: " + ", ".join(f"{count:,} {verdict}" for verdict, count in tally.most_common()))
+    if left_out := sum(map(len, in_folder(folder).values())) - tally.total():
+        console.print(f"Left out: {left_out:,}, for problems that are not in {selection}.", style="yellow")
     return set(tally) == {Verdict.CORRECT}

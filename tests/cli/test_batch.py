@@ -85,7 +85,8 @@ def test_a_samples_folder_is_scored_again(cli):
     assert "4_d: It has no sample." in printed.err
 
     (second := Path(found[1]["candidate"])).write_bytes(b"\xff")
-    assert "not UTF-8" in cli("eval", "kb", "run", "--id", "1", status=1).out
+    printed = cli("eval", "kb", "run", "--id", "1", status=1)
+    assert "not UTF-8" in printed.out and "Left out: 2, " in printed.out
     second.unlink()
     cli("eval", "kb/level1/1_a.py", "run")
 

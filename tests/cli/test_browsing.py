@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from kernelhone.cli import formats, main
-from kernelhone.cli.output import printable
+from kernelhone.cli import formats, main, render
+from kernelhone.cli.output import json_text, printable
 from kernelhone.records.batch import Batch, Entry, State
 from kernelhone.records.evaluation import Estimate
 from kernelhone.records.run import Status
@@ -219,6 +219,23 @@ def test_any_text_is_one_plain_markdown_cell(text):
 def test_a_mistake_is_one_message(cli, words, message):
     printed = cli(words, status=2)
     assert printed.out == "" and message in printed.err and len(printed.err.splitlines()) == 1
+
+
+@pytest.mark.parametrize("command", ["runs", "report", "show"])
+def test_piped_lines_are_not_padded(cli, command):
+    assert (printed := cli(command).out) and " \n" not in printed
+
+
+@settings(max_examples=50, derandomize=True)
+@given(st.text() | st.text(st.characters(max_codepoint=127)))
+def test_any_text_is_one_line_of_printable_ascii_json(text):
+    line = json_text({"text": text})
+    assert line.isascii() and line.isprintable() and json.loads(line) == {"text": text}
+
+
+def test_a_traceback_is_summed_up_by_its_error():
+    failed = replace(evaluation("compile_error"), reason='File "candidate", line 1\n    x=(\nSyntaxError: no')
+    assert render.summary(failed).plain == "SyntaxError: no"
 
 
 def test_the_report_as_a_page(cli):
