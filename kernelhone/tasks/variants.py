@@ -15,6 +15,30 @@ def _normal(like: torch.Tensor) -> torch.Tensor:
     return torch.randn_like(like, dtype=like.dtype if like.element_size() > 1 else torch.float32)
 
 
+def _large(like: torch.Tensor) -> torch.Tensor:
+    """The first row and column lie below -100, where a softmax whose maximum starts at 0 underflows.
+
+    The corners are the largest of their rows and columns, so a maximum that skips an end is wrong.
+    """
+    values = _normal(like)
+    grid = values.squeeze()
+    if grid.dim() > 1:
+        for edge in (grid[0], grid[..., 0]):
+            edge.copy_(-1.5 - edge.abs())
+        grid[(0,) * grid.dim()] = -1.1
+    if grid.dim():
+        grid[(-1,) * grid.dim()] = 6
+    return values.mul_(100)
+
+
+def _negative(like: torch.Tensor) -> torch.Tensor:
+    """This shows a maximum that is padded with 0 and, by its corners, a minimum that skips an end."""
+    values = _normal(like).abs().neg_().sub_(0.5)
+    for end in (0, -1):
+        values[(end,) * values.dim()] -= 5
+    return values
+
+
 def _spiked(like: torch.Tensor) -> torch.Tensor:
     values = _normal(like).contiguous()
     spots = torch.randint(values.numel(), (1 + values.numel() // 500,), device=values.device)
@@ -24,9 +48,9 @@ def _spiked(like: torch.Tensor) -> torch.Tensor:
 
 _VALUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "signed": _normal,
-    "large": lambda like: _normal(like).mul_(100),
+    "large": _large,
     "tiny": lambda like: _normal(like).mul_(0.01),
-    "negative": lambda like: _normal(like).abs().neg_().sub_(0.5),  # a maximum padded with 0 shows here
+    "negative": _negative,
     "spiked": _spiked,
 }
 
