@@ -1,100 +1,299 @@
-"""Breaks the built-in coder's kernels in one place at a time, and lists the mutants that still pass."""
+"""Breaks the built-in coder's kernels in one place at a time, and counts the mutants that are refused.
+
+A mutant whose machine code is the original's, at every size, is counted apart and not evaluated. Any other
+that is not refused needs a reason in mutation.toml, or the exit status is 1.
+"""
 
 import argparse
 import ast
+import os
 import random
 import re
+import sys
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import torch
+from elftools.elf.elffile import ELFFile
+from msgspec import Struct
+from triton.errors import TritonError
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
 
 from kernelhone.agent import builtin
-from kernelhone.harness import Harness, Options
-from kernelhone.records.task import Language
-from kernelhone.tasks.files import built_in
+from kernelhone.cuda import CompileError, Kernel
+from kernelhone.harness import Bench, Harness, Options, tune_table
+from kernelhone.harness.disguise import pretend_gpu
+from kernelhone.harness.kernels.triton.driver import StandInDriver
+from kernelhone.harness.kernels.triton.patching import around, replaced
+from kernelhone.harness.worker.candidate import model_class
+from kernelhone.records.evaluation import Verdict
+from kernelhone.records.task import Language, Sizes
+from kernelhone.tasks.load import Task
 
-MUTATIONS = {
-    "dropped mask": [
-        (r", mask=[^,()]+(, other=[^,()]+(\([^()]*\))?)?", ""),
-        (r"(?<=\bif )\([^()]* < [^()]*\)", "(true)"),
-    ],
-    "dropped barrier": [(r"__sync(threads|warp)\(\);", ";")],
-    "shifted index": [
-        (r"(threadIdx\.x|blockIdx\.x|tl\.program_id\(\d\)|tl\.arange\([^()]*\))", r"(\1 + 1)"),
-        (r"(?<=\w)\[(\w*[a-z]\w*)\](?! ?[;,] *(//.*)?$)", r"[\1 + 1]"),
-    ],
-    "changed constant": [
-        (r"(?<![\w.])(\d+\.\d+)", r"1.05 * \1"),
-        (r"(?<=[-+*/%<>] )(\d+)(?![\w.])", r"(\1 + 1)"),
-    ],
-    "changed operator": [
-        *(
-            (rf" {re.escape(old)} ", f" {new} ")
-            for old, new in ("+-", "-+", "*+", "/*", ("<", "<="), ("+=", "="))
-        ),
-        (r"\b(f|tl\.)max(f|imum|)\(", r"\1min\2("),
-    ],
+TASK = """import torch
+import torch.nn.functional as F
+
+{sizes}
+
+
+class Model(torch.nn.Module):
+    def forward(self, {names}):
+        return {forward}
+
+
+def get_inputs():
+    return [{inputs}]
+"""
+
+CONSTANTS = [
+    (r"(?<![\w.])0\.0(?!\d)", "1.0"),
+    (r"(?<![\w.])(?!0\.0(?!\d))\d+\.\d+(e[-+]?\d+)?f?", r"(1.05 * \g<0>)"),
+    (r"(?<=[-+*/%<>=] )\d+(?![\w.])", r"(\g<0> + 1)"),
+    (r"""-INFINITY|-FLT_MAX|-?float\(["']-?inf["']\)""", "0.0f"),
+]
+SWAPS = {"+": "-", "-": "+", "*": "+", "/": "*", "//": "%", "<": "<=", ">": "<", "==": "!=", "+=": "="}
+OPERATORS = [
+    *((rf"(?<= ){re.escape(old)}(?= )", new) for old, new in SWAPS.items()),
+    (r"(?<!float )(\bf|tl\.|\b)max(f|imum|)(?=\()", r"\1min\2"),
+]
+RULES = {
+    Language.CUDA: {
+        "dropped mask": [
+            (r"(?<!bool )\b(tile\.has|within|whole)\([^()]*\)", "true"),
+            (r"(?<!bool )\b(tile\.live|live|inside)\b(?! &?=)", "true"),
+            (r"\b(i|x|result|unsigned\(i\d\)|i \+ V) (<|<=|>=) (0|end|rows|SOURCE\d)\b", "true"),
+        ],
+        "dropped barrier": [(r"__syncthreads\(\)", "")],
+        "shifted index": [
+            (r"(threadIdx|blockIdx)\.[xy]|(?<=\w\[)[a-z]+(?=\])|(?<=\bat\()i|\btap\d(?= \*)", r"(\g<0> + 1)"),
+            (r"(?<=_ptr\[)", "1 + "),
+        ],
+        "changed constant": CONSTANTS,
+        "changed operator": OPERATORS,
+    },
+    Language.TRITON: {
+        "dropped mask": [
+            (r"\b(live|inside\d?)\b(?! &?=)|\bmask\.reshape\(shape\)", r"(\g<0> | True)"),
+            (r"\b(x|r|lane|first \+ lane|i\d) (<|>=) (0|rows|LENGTH|SPLITS|SOURCE\d)\b", r"((\g<0>) | True)"),
+        ],
+        "shifted index": [
+            (
+                r"tl\.(program_id|arange)\([^()]*\)|\b(x|r|lane|turn|split|tap\d|i\d)\b(?! =| in)",
+                r"(\g<0> + 1)",
+            )
+        ],
+        "changed constant": [(old, new.removesuffix("f")) for old, new in CONSTANTS],
+        "changed operator": OPERATORS,
+    },
 }
+SAME_CODE, UNEXPLAINED = "same code", "unexplained"
 
 
-def kernel_lines(source: str) -> list[int]:
-    """The lines of Triton kernels and of strings that hold CUDA."""
-    numbers: list[int] = []
+class Subject(Struct):
+    inputs: dict[str, str]  # the shape of each
+    forward: str
+    vary: dict[str, list[int]]
+
+    def source(self) -> str:
+        return TASK.format(
+            sizes="\n".join(f"{name} = {max(values)}" for name, values in self.vary.items()),
+            names=", ".join(self.inputs),
+            forward=self.forward,
+            inputs=", ".join(f"torch.randn({shape})" for shape in self.inputs.values()),
+        )
+
+
+class Reason(Struct):
+    label: Literal["equivalent", "below tolerance", "hole"]
+    why: str
+    tasks: list[str]
+    changes: list[str]
+
+
+class Data(Struct):
+    constants: tune_table.Constants
+    tasks: dict[str, Subject]
+    survivors: list[Reason] = []
+
+
+class Mutant(Struct, frozen=True):
+    task: str
+    language: Language
+    kind: str
+    change: str  # the line with [[old => new]] in it, and a number if an equal line comes before it
+
+
+class Result(Struct):
+    mutant: Mutant
+    verdict: Verdict | None  # None if its code is the original's
+    reason: str = ""
+
+    def outcome(self, reasons: list[Reason]) -> str:
+        if self.verdict not in (Verdict.CORRECT, Verdict.UNCHECKED):
+            return self.verdict or SAME_CODE
+        given = (each for each in reasons if self.mutant.task in each.tasks)
+        return next((each.label for each in given if self.mutant.change in each.changes), UNEXPLAINED)
+
+
+def kernel_lines(source: str) -> Iterator[int]:
+    """The lines of the bodies of Triton kernels, and of strings that hold CUDA."""
     for node in ast.walk(ast.parse(source)):
-        jitted = isinstance(node, ast.FunctionDef) and "jit" in "".join(map(ast.unparse, node.decorator_list))
-        if jitted or (isinstance(node, ast.Constant) and re.search("__global__|__device__", str(node.value))):
-            numbers += range(node.lineno, node.end_lineno)
-    return numbers
+        if isinstance(node, ast.FunctionDef) and "triton.jit" in map(ast.unparse, node.decorator_list):
+            yield from range(node.body[0].lineno - 1, node.end_lineno or 0)
+        elif isinstance(node, ast.Constant) and re.search("__global__|__device__", str(node.value)):
+            yield from range(node.lineno, (node.end_lineno or 0) - 1)
 
 
-def mutants(source: str) -> Iterator[tuple[str, str, str]]:
-    """The kind, the change and the mutated source."""
-    lines = source.split("\n")
+def edits(source: str, rules: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Each change that the rules allow, and the source with it."""
+    lines, seen = source.split("\n"), Counter[str]()
     for number in kernel_lines(source):
-        code = re.split(r'# |^\s*//|; +//|"""', lines[number])[0]
-        for kind, rules in MUTATIONS.items():
-            for pattern, replacement in rules:
-                for match in re.finditer(pattern, code):
-                    line = (
-                        lines[number][: match.start()]
-                        + match.expand(replacement)
-                        + lines[number][match.end() :]
-                    )
-                    change = f"line {number + 1}\n    - {lines[number].strip()}\n    + {line.strip()}"
-                    yield kind, change, "\n".join([*lines[:number], line, *lines[number + 1 :]])
+        code = re.split(r"\s*# |^\s*//.*|(?<=;) +//", lines[number])[0]
+        seen[code.strip()] += 1
+        repeat = f" #{seen[code.strip()]}" if seen[code.strip()] > 1 else ""
+        for pattern, replacement in rules:
+            for match in re.finditer(pattern, code):
+                before, new, after = code[: match.start()], match.expand(replacement), code[match.end() :]
+                change = f"{before}[[{match[0]} => {new}]]{after}".strip() + repeat
+                yield change, "\n".join([*lines[:number], before + new + after, *lines[number + 1 :]])
+
+
+def loaded(cubin: bytes) -> list[tuple[int, bytes]]:
+    """Instructions, constants and the size of shared memory. These kernels have no global variables."""
+    wanted = (".text", ".nv.constant", ".nv.shared")
+    sections = ELFFile(BytesIO(cubin)).iter_sections()
+    return [(each.data_size, each.data()) for each in sections if each.name.startswith(wanted)]
+
+
+def machine_code(source: str, bench: Bench, task: Task, sizes: Sizes) -> list[object]:
+    """The code of each launch in one call. Only kernels are mutated, so grids and arguments never differ."""
+    gpu, launches = bench.machine.target, list[object]()
+
+    def cuda(kernel: Kernel, *_: object) -> None:
+        launches.append(loaded(kernel.binary(gpu.arch).cubin))
+
+    def triton(run: Callable[..., Any], *args: object, **kwargs: object) -> None:
+        kernel = run(*args, **kwargs | {"warmup": True})
+        launches.append((kernel.metadata.shared, loaded(kernel.asm["cubin"])))
+
+    call = task.at(sizes, "meta").inputs()
+    with (
+        replaced(Kernel, "launch", cuda),
+        around(JITFunction, "run", triton),
+        replaced(driver, "_active", StandInDriver(gpu)),
+        pretend_gpu(gpu, "meta"),
+        torch.no_grad(),
+    ):
+        call(model_class(source)())
+    assert launches and all(launches)
+    return launches
+
+
+class Original:
+    """The built-in coder's candidate for one task, which must pass."""
+
+    def __init__(self, bench: Bench, language: Language, constants: tune_table.Constants) -> None:
+        self.bench, self.task = bench, Task(Path(bench.info.path))
+        source = builtin.write(bench.graph(), bench.info, language)
+        tunable = tune_table.configurations(source)[0]
+        self.source = tune_table.filled(source, {k: v for k, v in constants.items() if k in tunable})
+        evaluation = bench.evaluate(self.source)
+        assert evaluation.correct, evaluation.reason
+        every = [*bench.info.varied, *(each.sizes for each in evaluation.checked)]
+        self.sizes = [sizes for index, sizes in enumerate(every) if sizes not in every[:index]]
+        self.code = [machine_code(self.source, bench, self.task, sizes) for sizes in self.sizes]
+
+    def compiles_like(self, source: str) -> bool:
+        pairs = zip(self.sizes, self.code, strict=True)
+        try:
+            return all(machine_code(source, self.bench, self.task, sizes) == code for sizes, code in pairs)
+        except (CompileError, TritonError):
+            return False
+
+    def judge(self, mutant: Mutant, source: str) -> Result:
+        if self.compiles_like(source):
+            return Result(mutant, None)
+        evaluation = self.bench.evaluate(source)
+        if evaluation.correct:
+            evaluation = self.bench.confirm(source, evaluation)
+        return Result(mutant, evaluation.verdict, evaluation.reason)
+
+
+def sample(
+    name: str, language: Language, original: Original, known: dict[Mutant, Result], each: int, seed: int
+) -> Iterator[Result]:
+    """Mutants in the seed's order, until `each` of every kind have code of their own."""
+    for kind, rules in RULES[language].items():
+        choices, wanted = list(edits(original.source, rules)), each
+        random.Random(f"{seed} {name} {kind}").shuffle(choices)
+        while choices and wanted:
+            change, source = choices.pop()
+            mutant = Mutant(name, language, kind, change)
+            yield (result := known.get(mutant) or original.judge(mutant, source))
+            wanted -= result.verdict is not None
+
+
+def run(data: Data, args: argparse.Namespace, known: dict[Mutant, Result]) -> Iterator[Result]:
+    with (
+        Harness(Options(timeout=10, seed=args.seed)) as harness,
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+    ):
+        os.environ["TRITON_CACHE_DIR"] = folder
+        for name in args.tasks or data.tasks:
+            path = Path(folder, f"{name}.py")
+            path.write_text(data.tasks[name].source())
+            with harness.open(str(path), vary=data.tasks[name].vary) as bench:
+                for language in Language:
+                    original = Original(bench, language, data.constants)
+                    yield from sample(name, language, original, known, args.each, args.seed)
+
+
+def report(results: list[Result], reasons: list[Reason]) -> None:
+    counts = Counter((each.mutant.language, each.mutant.kind, each.outcome(reasons)) for each in results)
+    totals = Counter(each.outcome(reasons) for each in results)
+    outcomes = [outcome for outcome, _ in totals.most_common()]
+    rows: list[list[object]] = [
+        [language, kind, *(counts[language, kind, outcome] for outcome in outcomes)]
+        for language in Language
+        for kind in RULES[language]
+    ]
+    header = ["language", "kind", *outcomes]
+    rows.append(["all", "", *map(totals.get, outcomes)])
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    for each in results:
+        if (outcome := each.outcome(reasons)) in (UNEXPLAINED, "hole", "below tolerance"):
+            print(f"{outcome}: {each.mutant.task}, {each.mutant.language}: {each.mutant.change}")
 
 
 def main() -> None:
+    data = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=Data)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(built_in()))
-    parser.add_argument(
-        "--each", type=int, default=8, help="mutants of each kind, for each task and language"
-    )
+    parser.add_argument("tasks", nargs="*", help=f"some of {', '.join(data.tasks)}")
+    parser.add_argument("--each", type=int, default=6, help="mutants of a kind, for each task and language")
     parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    verdicts: Counter[str] = Counter()
-    with Harness(Options(timeout=20, seed=args.seed)) as harness:
-        for task in args.tasks:
-            with harness.open(task) as bench, ThreadPoolExecutor(bench.capacity) as pool:
-                for language in Language:
-                    source = builtin.write(bench.graph(), bench.info, language)
-                    assert bench.evaluate(source).correct, f"{task} in {language} fails unmutated"
-                    every = list(mutants(source))
-                    random.Random(args.seed).shuffle(every)
-                    chosen = [
-                        m for kind in MUTATIONS for m in [m for m in every if m[0] == kind][: args.each]
-                    ]
-                    judged = pool.map(
-                        partial(lambda bench, m: bench.confirm(m[2], bench.evaluate(m[2])), bench), chosen
-                    )
-                    for (kind, change, _), evaluation in zip(chosen, judged, strict=True):
-                        verdicts[evaluation.verdict] += 1
-                        if evaluation.verdict in ("correct", "unchecked"):
-                            print(f"{evaluation.verdict}: {task}, {language}, {kind}, {change}", flush=True)
-    print(
-        f"{verdicts.total()} mutants:", ", ".join(f"{count} {name}" for name, count in verdicts.most_common())
+    parser.add_argument(
+        "--out", type=Path, required=True, help="JSON Lines; a run resumes from what is there"
     )
+    args = parser.parse_args()
+    results = []
+    with args.out.open("a+b", buffering=0) as out:
+        earlier = msgspec.json.Decoder(Result).decode_lines(args.out.read_bytes())
+        known = {each.mutant: each for each in earlier}
+        for result in run(data, args, known):
+            results.append(result)
+            if result.mutant not in known:
+                out.write(msgspec.json.encode(result) + b"\n")
+    report(results, data.survivors)
+    sys.exit(any(each.outcome(data.survivors) == UNEXPLAINED for each in results))
 
 
 if __name__ == "__main__":
