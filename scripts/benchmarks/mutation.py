@@ -265,9 +265,9 @@ def report(results: list[Result], reasons: list[Reason]) -> None:
         for language in Language
         for kind in RULES[language]
     ]
-    header = ["language", "kind", *outcomes]
+    header: list[object] = ["language", "kind", *outcomes]
     rows.append(["all", "", *map(totals.get, outcomes)])
-    for row in (header, ["---"] * len(header), *rows):
+    for row in [header, ["---"] * len(header), *rows]:
         print("|", " | ".join(map(str, row)), "|")
     for each in results:
         if (outcome := each.outcome(reasons)) in (UNEXPLAINED, "hole", "below tolerance"):
