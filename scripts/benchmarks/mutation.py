@@ -267,7 +267,8 @@ def report(results: list[Result], reasons: list[Reason]) -> None:
     ]
     header: list[object] = ["language", "kind", *outcomes]
     rows.append(["all", "", *map(totals.get, outcomes)])
-    for row in [header, ["---"] * len(header), *rows]:
+    rows[:0] = [header, ["---"] * len(header)]
+    for row in rows:
         print("|", " | ".join(map(str, row)), "|")
     for each in results:
         if (outcome := each.outcome(reasons)) in (UNEXPLAINED, "hole", "below tolerance"):
