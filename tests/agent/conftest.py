@@ -14,7 +14,7 @@ KEY = "dummy-key-for-loopback-0123456789"
 
 @dataclass
 class Step:
-    """One answer. With a `status` other than 200, `error` is its body."""
+    """One answer. With a `status` other than 200, `error` is its body. A `body` is sent as it is."""
 
     text: str = ""
     ending: str = "complete"  # or "truncated", "refused"
@@ -23,6 +23,7 @@ class Step:
     status: int = 200
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
+    body: str = ""
 
 
 def halves(text):
@@ -93,12 +94,14 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         step = self.server.next_step(body)
         self.send_response(step.status)
-        kind = "text/event-stream" if step.status == 200 else "application/json"
+        kind = "text/event-stream" if step.status == 200 and not step.body else "application/json"
         headers = {"content-type": kind, "transfer-encoding": "chunked", "connection": "close"}
         for name, value in (headers | step.headers).items():
             self.send_header(name, value)
         self.end_headers()
-        if step.status != 200:
+        if step.body:
+            self.chunk(step.body)
+        elif step.status != 200:
             self.chunk(json.dumps({"type": "error", "error": step.error}))
         else:
             for event in PROTOCOLS[self.path.rpartition("/")[2]](step, f"{body['model']}-served"):

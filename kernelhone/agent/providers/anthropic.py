@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any
 
 import anthropic
-from anthropic.types import MessageDeltaUsage, RawMessageStreamEvent, Usage
+from anthropic.types import Message, MessageDeltaUsage, RawMessageStreamEvent, Usage
 
 from kernelhone.agent.providers import faults
 from kernelhone.agent.providers.backend import Progress, Request
@@ -35,7 +35,10 @@ class Messages:
 
     def stream(self, request: Request, progress: Progress) -> Generator[None]:
         with faults.translated(anthropic), self._client.messages.create(**self._body(request)) as events:
+            whole = faults.unstreamed(events.response)
             progress.billed = True
+            if whole:
+                _read_message(Message.construct(**whole), progress)
             for event in events:
                 _read_event(event, progress)
                 yield
@@ -62,6 +65,8 @@ def _read_event(event: RawMessageStreamEvent, progress: Progress) -> None:
     if event.type == "message_start":
         progress.model = event.message.model
         _count_input(event.message.usage, progress)
+    elif event.type == "content_block_start" and event.content_block.type == "text":
+        progress.pieces.append(event.content_block.text or "")
     elif event.type == "content_block_delta":
         if event.delta.type == "text_delta":
             progress.pieces.append(event.delta.text)
@@ -73,6 +78,16 @@ def _read_event(event: RawMessageStreamEvent, progress: Progress) -> None:
             progress.output_tokens = event.usage.output_tokens
         if event.delta.stop_reason:
             progress.ending = _ENDINGS.get(event.delta.stop_reason, Ending.COMPLETE)
+    elif event.type == "message_stop":
+        progress.ending = progress.ending or Ending.COMPLETE
+
+
+def _read_message(message: Message, progress: Progress) -> None:
+    progress.model = message.model
+    progress.pieces += [block.text for block in message.content if block.type == "text"]
+    _count_input(message.usage, progress)
+    progress.output_tokens = message.usage.output_tokens if message.usage else None
+    progress.ending = _ENDINGS.get(message.stop_reason or "", Ending.COMPLETE)
 
 
 def _count_input(usage: Usage | MessageDeltaUsage | None, progress: Progress) -> None:

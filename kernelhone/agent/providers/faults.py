@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from types import ModuleType
+from typing import Any
 
 from kernelhone.agent.providers.backend import Cause, Fault
 
@@ -25,14 +26,14 @@ _CODES = {
     "billing_error": Cause.QUOTA,
     "model_not_found": Cause.NOT_FOUND,
 }
-_STATUSES = {401: Cause.KEY, 402: Cause.QUOTA, 404: Cause.NOT_FOUND, 413: Cause.OVERFLOW}
+_STATUSES = {401: Cause.KEY, 402: Cause.QUOTA, 403: Cause.KEY, 404: Cause.NOT_FOUND, 413: Cause.OVERFLOW}
 # Anthropic and vLLM have no code for an overflow, only these words.
 _OVERFLOW = re.compile(r"prompt is too long|maximum context length|exceed context limit")
 
 
 def remedies(prefix: str) -> dict[Cause, str]:
     return {
-        Cause.KEY: f"Check {prefix}_API_KEY.",
+        Cause.KEY: f"Check {prefix}_API_KEY, and that it may use this model.",
         Cause.QUOTA: "Add credit to the account, or name another model.",
         Cause.NOT_FOUND: f"Check the model's name, and {prefix}_BASE_URL if it is set.",
         Cause.REQUEST: "Check the model's name, the effort, the token limit and the extra parameters.",
@@ -50,8 +51,25 @@ def translated(sdk: ModuleType) -> Iterator[None]:
         raise reported(error.body or error.message, error.status_code, error.response.headers) from None
     except sdk.APIError as error:
         raise reported(error.body or error.message) from None
-    except (json.JSONDecodeError, UnicodeDecodeError):
-        raise Fault(Cause.PASSING, "the stream was garbled") from None
+    # The SDKs validate nothing, so an event that lacks a field fails only when it is read.
+    except (json.JSONDecodeError, UnicodeDecodeError, AttributeError, TypeError) as error:
+        raise Fault(Cause.PASSING, f"the reply was garbled ({error})") from None
+
+
+def unstreamed(response: Any) -> dict[str, Any] | None:
+    """The body of an HTTP response, if the server sent one whole where a stream was asked for."""
+    if "event-stream" in response.headers.get("content-type", ""):
+        return None
+    try:
+        content = response.read().lstrip()
+    except Exception as error:  # the HTTP client's own, which the SDKs translate only in a stream
+        raise Fault(Cause.PASSING, f"the reply broke off ({error})") from None
+    if content.startswith(b"<"):
+        raise Fault(Cause.NOT_FOUND, "the server answered with a web page")
+    body = json.loads(content) if content.startswith(b"{") else None
+    if body and body.get("error"):
+        raise reported(body)
+    return body
 
 
 def reported(body: object, status: int = 200, headers: Mapping[str, str] = {}) -> Fault:
@@ -62,9 +80,9 @@ def reported(body: object, status: int = 200, headers: Mapping[str, str] = {}) -
     cause = (
         _CODES.get(str(fields.get("code"))) or _CODES.get(str(fields.get("type"))) or _STATUSES.get(status)
     )
-    if cause is Cause.KEY:
+    if status == 401:
         message = "the key was refused"  # servers quote parts of it
-    elif cause is None and _OVERFLOW.search(message):
+    if cause is None and _OVERFLOW.search(message):
         cause = Cause.OVERFLOW
     elif cause is None:
         cause = Cause.PASSING if status in (200, 408, 409, 429) or status >= 500 else Cause.REQUEST

@@ -36,7 +36,10 @@ class Responses(_Client):
 
     def stream(self, request: Request, progress: Progress) -> Generator[None]:
         with faults.translated(openai), self._client.responses.create(**self._body(request)) as events:
+            whole = faults.unstreamed(events.response)
             progress.billed = True
+            if whole:
+                _read_response(Response.construct(**whole), whole.get("status"), progress)
             for event in events:
                 _read_event(event, progress)
                 yield
@@ -73,27 +76,24 @@ def _read_event(event: ResponseStreamEvent, progress: Progress) -> None:
         progress.refused = True
     elif event.type == "response.reasoning_text.delta":
         progress.reasoning_bytes += len(event.delta)
-    elif event.type == "response.completed":
-        _read_response(event.response, progress)
-        progress.ending = Ending.COMPLETE
-    elif event.type == "response.incomplete":
-        _read_response(event.response, progress)
-        details = event.response.incomplete_details
-        progress.ending = (
-            Ending.REFUSED if details and details.reason == "content_filter" else Ending.TRUNCATED
-        )
-    elif event.type == "response.failed":
-        _read_response(event.response, progress)
-        error = event.response.error
-        raise faults.reported({"code": error.code, "message": error.message} if error else "it failed")
+    elif event.type in ("response.completed", "response.incomplete", "response.failed"):
+        _read_response(event.response, event.type.removeprefix("response."), progress)
     elif event.type == "error":
         raise faults.reported({"code": event.code, "message": event.message})
 
 
-def _read_response(response: Response, progress: Progress) -> None:
+def _read_response(response: Response, status: str | None, progress: Progress) -> None:
     progress.model = response.model
     if usage := response.usage:
         _count(progress, usage.input_tokens, usage.output_tokens, usage.input_tokens_details)
+    if status == "failed":
+        error = response.error
+        raise faults.reported({"code": error.code, "message": error.message} if error else "it failed")
+    if response.output and not progress.pieces:
+        progress.pieces.append(response.output_text)
+    details = response.incomplete_details
+    cut = Ending.REFUSED if details and details.reason == "content_filter" else Ending.TRUNCATED
+    progress.ending = cut if status == "incomplete" else Ending.COMPLETE
 
 
 class Chat(_Client):
@@ -105,8 +105,9 @@ class Chat(_Client):
 
     def stream(self, request: Request, progress: Progress) -> Generator[None]:
         with faults.translated(openai), self._client.chat.completions.create(**self._body(request)) as chunks:
+            whole = faults.unstreamed(chunks.response)
             progress.billed = True
-            for chunk in chunks:
+            for chunk in [_as_chunk(whole)] if whole else chunks:
                 _read_chunk(chunk, progress)
                 yield
 
@@ -128,10 +129,21 @@ class Chat(_Client):
         }
 
 
+def _as_chunk(completion: dict[str, Any]) -> ChatCompletionChunk:
+    choices = [
+        {"delta": each.get("message"), "finish_reason": each.get("finish_reason") or "stop"}
+        for each in completion.get("choices", ())
+    ]
+    fields: dict[str, Any] = completion | {"choices": choices}
+    return ChatCompletionChunk.construct(**fields)
+
+
 def _read_chunk(chunk: ChatCompletionChunk, progress: Progress) -> None:
     progress.model = chunk.model or progress.model
     if usage := chunk.usage:
         _count(progress, usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details)
+        if progress.pieces and not chunk.choices:  # the last chunk, even where no finish reason came
+            progress.ending = progress.ending or Ending.COMPLETE
     for choice in chunk.choices or ():
         if delta := choice.delta:
             progress.pieces.append(delta.content or delta.refusal or "")

@@ -1,5 +1,6 @@
 """Each protocol and each fault, through the real SDKs."""
 
+import json
 import subprocess
 import sys
 import traceback
@@ -77,6 +78,60 @@ def test_useless_replies_are_results(server, spec):
     assert endings == ["truncated", "refused", "empty", "overflow", "overflow", "overflow", "refused"]
 
 
+COUNTS = {"input_tokens": 100, "output_tokens": 20}
+CHAT_COUNTS = {"prompt_tokens": 100, "completion_tokens": 20}
+RESPONSE = {
+    "output": [{"type": "message", "content": [{"type": "output_text", "text": "ok"}]}],
+    "usage": COUNTS,
+}
+
+
+def events(*each):
+    return "".join(f"event: {event.get('type', '')}\ndata: {json.dumps(event)}\n\n" for event in each)
+
+
+@pytest.mark.parametrize(
+    ("spec", "body"),
+    [
+        (OPENAI, json.dumps(RESPONSE)),
+        (CHAT, json.dumps({"choices": [{"message": {"content": "ok"}}], "usage": CHAT_COUNTS})),
+        (ANTHROPIC, json.dumps({"content": [{"type": "text", "text": "ok"}], "usage": COUNTS})),
+        (OPENAI, events({"type": "response.completed", "response": RESPONSE})),
+        (CHAT, events({"choices": [{"delta": {"content": "ok"}}]}, {"choices": [], "usage": CHAT_COUNTS})),
+        (
+            ANTHROPIC,
+            events(
+                {"type": "message_start", "message": {"usage": COUNTS}},
+                {"type": "content_block_start", "content_block": {"type": "text", "text": "ok"}},
+                {"type": "message_delta", "delta": {}, "usage": COUNTS},
+                {"type": "message_stop"},
+            ),
+        ),
+    ],
+)
+def test_servers_that_do_not_stream_or_leave_events_out(server, spec, body):
+    server.say(body=body[:20], fault="reset")
+    server.say(body=body)
+    reply = connect(spec).complete(PROMPT)
+    assert (reply.text, reply.ending, reply.usage.tokens) == ("ok", Ending.COMPLETE, 120)
+
+
+@each_protocol
+@pytest.mark.parametrize("body", ["<html>Log in</html>", '{"error": {"code": "model_not_found"}}'])
+def test_a_wrong_address_or_model_fails_at_once_even_with_status_200(server, spec, body):
+    server.say(body=body)
+    with pytest.raises(CallFailed, match="_BASE_URL"):
+        connect(spec).complete(PROMPT)
+    assert len(server.requests) == 1
+
+
+@each_protocol
+def test_events_that_lack_their_fields_are_retried(server, spec):
+    server.say(body=events({"type": "message_start", "choices": [None]}, {"type": "response.completed"}))
+    server.say("ok")
+    assert connect(spec).complete(PROMPT).text == "ok"
+
+
 def test_reply_that_fills_its_limit_is_truncated_whatever_the_server_says(server):
     server.say("cut", usage=(10, 0, 5))
     assert connect(OPENAI, max_tokens=5).complete(PROMPT).ending is Ending.TRUNCATED
@@ -143,6 +198,7 @@ def test_server_that_hangs_up_on_first_contact(server, spec):
     ("status", "code", "remedy"),
     [
         (401, None, "_API_KEY"),
+        (403, None, "_API_KEY"),
         (404, None, "name"),
         (429, "insufficient_quota", "credit"),
         (400, None, "effort"),
