@@ -8,12 +8,13 @@ from kernelhone.prompts import Prompts
 from kernelhone.prompts.filters import line
 from kernelhone.records.exchange import Advice, Assignment, Ending, PastAttempt, Prompt, Reply, Role
 
-_LONGEST = 1200
+_SHORTEST, _LONGEST = 16, 1200
 # Fields are read one by one, which survives prose around the object, stray commas and a missing end.
 _FIELD = re.compile(
     r'"(finding|remedy)"\s*:\s*"((?:\\.|[^"]|"(?!\s*+,?\s*+(?:"\w+"\s*:|}|\Z)))*+)', re.DOTALL
 )
 _DONE = re.compile(r'"done"\s*:\s*true')
+_KERNEL = re.compile(r"```[^`]*\bclass ModelNew\b[^`]*(?:```)?")  # of no use once it is on one line
 
 
 def prompt(prompts: Prompts, assignment: Assignment, attempt: PastAttempt) -> Prompt:
@@ -29,11 +30,8 @@ def extract(reply: Reply) -> Advice | None:
         advice = Advice(fields.get("finding", ""), fields.get("remedy", ""), bool(_DONE.search(text)))
         return advice if any(fields.values()) else None
     # Advice in other words than those asked for is still advice.
-    return (
-        Advice("", line(text, _LONGEST))
-        if reply.ending is Ending.COMPLETE and len(text.split()) > 3
-        else None
-    )
+    prose = line(_KERNEL.sub("", text), _LONGEST)
+    return Advice("", prose) if reply.ending is Ending.COMPLETE and len(prose) >= _SHORTEST else None
 
 
 def _unescaped(value: str) -> str:

@@ -132,6 +132,9 @@ def test_advice_in_other_forms():
     assert judge.extract(reply("Mask the\nlast tile.")) == Advice("", "Mask the last tile.")
     assert judge.extract(reply("I will not do that.", Ending.REFUSED)) is None
     assert judge.extract(reply("{}")) is None
+    assert judge.extract(reply('{"advice":"vectorise"}')) == Advice("", '{"advice":"vectorise"}')
+    rewritten = f"Mask the last tile.\n{fence(CODE, 'python')}"
+    assert judge.extract(reply(rewritten)) == Advice("", "Mask the last tile.")
 
 
 @seeded
