@@ -8,7 +8,7 @@ from kernelhone.agent import coder, judge
 from kernelhone.errors import UsageError
 from kernelhone.harness.gpus import GPUS
 from kernelhone.prompts import Prompts, filters
-from kernelhone.prompts.categories import categorize
+from kernelhone.prompts.categories import Category, categorize
 from kernelhone.prompts.library import TEMPLATES
 from kernelhone.records.evaluation import Estimate, Evaluation, KernelReport, Verdict
 from kernelhone.records.exchange import (
@@ -130,6 +130,12 @@ def test_ideas_and_feedback_change_only_the_varying_part():
     prompts.append(coder.prompt(PROMPTS, BARE, Template.DRAFT, feedback="It was empty."))
     assert len({prompt.user for prompt in prompts}) == 7
     assert len({prompt.system for prompt in prompts}) == 1
+
+
+@pytest.mark.parametrize("category", Category)
+def test_every_category_has_ideas(category, monkeypatch):
+    monkeypatch.setattr("kernelhone.prompts.categories.categorize", lambda names: category)
+    assert "use this idea" in coder.prompt(PROMPTS, BARE, Template.DRAFT, idea=1).user
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
