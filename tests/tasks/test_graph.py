@@ -11,6 +11,7 @@ from kernelhone.tasks.load import Task
 
 TASK = """
 import math
+import numpy
 import torch
 from torch import nn
 
@@ -75,6 +76,17 @@ def test_what_python_branches_on_becomes_a_condition(traced):
     assert calls(program) == ["x.sum(0)", "assert(sum_1.shape[0] == 4096)", "sum_1.relu()"]
 
 
+def test_numpy_keeps_a_size_symbolic(traced):
+    [program] = traced("return x / numpy.sqrt(x.shape[1])").programs
+    assert calls(program) == ["x.div(math.sqrt(x.shape[1]))"]
+
+
+def test_bitwise_arithmetic_pins_a_size(traced):
+    [program] = traced("return x * (1 << x.shape[1] % 5 | x.shape[1])").programs
+    assert calls(program) == ["x.mul(4098)"]
+    assert "x.shape[1] == 4096" in program.guards
+
+
 def test_other_layer_counts_get_their_own_program(traced):
     graph = traced("for layer in self.layers:\n    x = layer(x).relu()\nreturn x", {"depth": 1}, {"rows": 5})
     assert [len(program.nodes) for program in graph.programs] == [4, 2]
@@ -101,6 +113,7 @@ def test_attention_stays_one_call(traced):
         ("return x.sum() * table", "neither an argument nor part of the model"),
         ("return x * x.stride(0)", "layout"),
         ("return x.t_()", "reshapes a tensor in place"),
+        ("return torch.autograd.grad(x.requires_grad_().sum(), x)", "grad, which has no public name"),
         ("with torch.autocast('cpu'):\n    return x", "autocast"),
     ],
 )

@@ -1,15 +1,13 @@
 """Assembles the candidate file: the task's model, the kernels, and a `forward` that calls them."""
 
-import ast
 import functools
 import re
-import symtable
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from kernelhone.agent.builtin import ir
+from kernelhone.agent.builtin import ir, pruning
 from kernelhone.agent.builtin.fuser import Fuser
 from kernelhone.agent.builtin.kernel import Kernel
 from kernelhone.agent.builtin.launcher import Launcher
@@ -20,6 +18,7 @@ from kernelhone.records.graph import Graph, Program
 from kernelhone.records.task import Language, TaskInfo
 
 _PLACEHOLDER = "fused_KERNEL"
+_READ_IN_FORWARD = {"F", "device", "math", "sys", "torch"}
 _PRINTERS = {Language.CUDA: CudaPrinter, Language.TRITON: TritonPrinter}
 _TEMPLATES = {"map": "map", "rows": "reduce", "columns": "reduce", "window": "window"}
 
@@ -77,10 +76,11 @@ def write(graph: Graph, info: TaskInfo, language: Language) -> str:
     context = {"language": language, "kernels": kernels, "sources": sources, "branches": branches}
     own = _render("candidate.py", signature=graph.signature, **context)
     imports = _render("imports.py", language=language, body=own)
-    carried = _carried(info.source)
-    if clashes := _defined(ast.parse(imports + own).body) & _defined(carried, imports=False) - {"ModelNew"}:
+    task, own = pruning.carried(info.source), pruning.without_unused(own)
+    clashes = pruning.defined(imports + own) & pruning.defined(task, imports=False) - {"ModelNew"}
+    if clashes := clashes or _READ_IN_FORWARD.intersection(graph.programs[0].inputs):
         raise NothingToFuse(f"The task defines {min(clashes)}, a name that the kernels need. Rename it.")
-    return f"{ast.unparse(ast.Module(carried, []))}\n\n\n{imports}\n{own}"
+    return f"{pruning.with_imports(task, imports)}\n\n\n{own}"
 
 
 @functools.cache
@@ -138,41 +138,3 @@ def _with_dels(program: Program, lines: list[str]) -> list[str]:
             dead.remove(unused)
         result += [f"del {', '.join(dead)}", line] if dead and index else [line]
     return result[::-1]
-
-
-def _carried(source: str) -> list[ast.stmt]:
-    """The task's imports, and the statements that `Model` depends on."""
-    statements = ast.parse(source).body
-    wanted, kept = {"Model"}, set()
-    for _ in statements:
-        for statement in statements:
-            is_setup = isinstance(statement, ast.Import | ast.ImportFrom | ast.Expr | ast.Try)
-            if statement not in kept and (is_setup or _defined([statement]) & wanted):
-                kept.add(statement)
-                wanted |= _globals_read(symtable.symtable(ast.unparse(statement), "task", "exec"))
-    return [statement for statement in statements if statement in kept]
-
-
-def _globals_read(scope: symtable.SymbolTable) -> set[str]:
-    names = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
-    return names.union(*map(_globals_read, scope.get_children()))
-
-
-def _defined(statements: list[ast.stmt], imports: bool = True) -> set[str]:
-    """The module-level names that `statements` bind or change."""
-    names = set()
-    for statement in statements:
-        match statement:
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                names.add(name)
-            case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
-                names |= {alias.asname or alias.name for alias in aliases if imports}
-            case ast.Assign(targets=targets):
-                names |= {
-                    node.id for each in targets for node in ast.walk(each) if isinstance(node, ast.Name)
-                }
-            case ast.AnnAssign(target=ast.Name(id=name)) | ast.AugAssign(target=ast.Name(id=name)):
-                names.add(name)
-            case ast.If(body=body, orelse=orelse) if "__name__" not in ast.unparse(statement.test):
-                names |= _defined(body + orelse, imports)
-    return names

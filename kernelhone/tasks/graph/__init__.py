@@ -3,21 +3,23 @@
 import inspect
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from msgspec.structs import replace
 
 from kernelhone.errors import TaskError
 from kernelhone.records.graph import Argument, Graph, Node, Program, Tensor
 from kernelhone.records.task import Sizes
 from kernelhone.tasks.graph.recorder import Recorder
-from kernelhone.tasks.graph.symbols import symbolic
+from kernelhone.tasks.graph.symbols import MATH, symbolic
 from kernelhone.tasks.graph.watcher import Watcher
 from kernelhone.tasks.load import Instance, Task
+from kernelhone.tasks.weights import DROPOUTS
 
 
 def trace(task: Task, sizes: list[Sizes]) -> Graph:
@@ -40,7 +42,7 @@ def _trace_once(instance: Instance) -> tuple[str, Program]:
         try:
             watcher = Watcher(model, recorder)
             bound.arguments.update({name: watcher.watch(v, name) for name, v in bound.arguments.items()})
-            with _patched(), recorder:
+            with _patched(), _with_dropout(model, recorder), recorder:
                 result = model.forward(*bound.args, **bound.kwargs)
             watcher.check_unchanged()
             return _parameters(signature, recorder), Program(
@@ -60,11 +62,40 @@ def _trace_once(instance: Instance) -> tuple[str, Program]:
 def _patched() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        for function in (math.sqrt, math.log, math.exp):
+        for function in MATH:
             stack.enter_context(mock.patch.object(math, function.__name__, symbolic(function)))
         refusal = NotImplementedError("it uses autocast")
         stack.enter_context(mock.patch.object(torch.autocast, "__enter__", side_effect=refusal))
         yield
+
+
+@contextmanager
+def _with_dropout(model: torch.nn.Module, recorder: Recorder) -> Iterator[None]:
+    """The harness turns functional dropout off, but a kernel must not lose it elsewhere."""
+    functions = {name: _recorded_dropout(name, recorder) for name in DROPOUTS}
+    functions["scaled_dot_product_attention"] = inspect.unwrap(F.scaled_dot_product_attention)
+    off = {name: vars(F)[name] for name in functions}
+    forwards = {inspect.unwrap(type(part).forward) for part in model.modules()}
+    with ExitStack() as stack:
+        for names in [vars(F), *(getattr(each, "__globals__", {}) for each in forwards)]:
+            for name in functions:
+                if names.get(name) is off[name]:
+                    names[name] = functions[name]
+                    stack.callback(names.update, {name: off[name]})
+        yield
+
+
+def _recorded_dropout(name: str, recorder: Recorder) -> Callable[..., Any]:
+    def run(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+        return input.mul_(1) if inplace else input.view_as(input)  # with dropout off, the two share memory
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(run).bind(*args, **kwargs).arguments
+        if recorder.paused or not (given.get("training", True) and given.get("p", True)):
+            return given["input"]
+        return recorder.record(name, f"F.{name}", run, args, kwargs)
+
+    return call
 
 
 class _Source(str):

@@ -164,7 +164,7 @@ class Recorder(TorchFunctionMode):
 
 
 @functools.cache
-def _public_functions() -> dict[int, str]:
+def _public_functions() -> dict[Any, str]:
     spaces = {
         "torch.fft": torch.fft,
         "torch.special": torch.special,
@@ -173,20 +173,19 @@ def _public_functions() -> dict[int, str]:
         "F": torch.nn.functional,
     }
     return {
-        id(each): f"{prefix}.{name}"
+        function: f"{prefix}.{name}"
         for prefix, space in spaces.items()
         for name, function in sorted(vars(space).items(), key=lambda item: not item[0].startswith("_"))
-        # A mode sees the function inside a wrapper, such as the one that turns attention's dropout off.
-        for each in (function, inspect.unwrap(function) if inspect.isfunction(function) else function)
+        if inspect.isroutine(function)
     }
 
 
 def _spelling(function: Any) -> str:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{function}"
-    if id(function) in _public_functions():
-        return _public_functions()[id(function)]
-    if hasattr(torch.Tensor, function.__name__):
+    if function in _public_functions():
+        return _public_functions()[function]
+    if callable(getattr(torch.Tensor, function.__name__, None)):
         return f".{function.__name__}()"
     raise NotImplementedError(f"it calls {function.__name__}, which has no public name")
 

@@ -14,6 +14,7 @@ import torch
 
 Guard = Callable[[str], None]
 
+MATH = (math.sqrt, math.log, math.exp)
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -64,7 +65,7 @@ def _comparison(name: str, sign: str) -> Callable[[Symbol, Any], Any]:
 
 
 def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self.pinned(), *args)
+    return lambda *args: function(*(x.pinned() if isinstance(x, Symbol) else x for x in args))
 
 
 for _name, _sign in _ARITHMETIC.items():
@@ -73,8 +74,11 @@ for _name, _sign in _ARITHMETIC.items():
 for _name, _sign in _COMPARISONS.items():
     setattr(Symbol, f"__{_name}__", _comparison(_name, _sign))
 _PINNING: list[Any] = [int, float, hash, abs, round, format, divmod, math.ceil, math.floor, math.trunc]
-for _function in [*_PINNING, operator.index, operator.lshift, operator.rshift, operator.and_]:
-    setattr(Symbol, f"__{_function.__name__.rstrip('_')}__", _pinning(_function))
+for _function in [*_PINNING, operator.index, operator.invert, operator.pos]:
+    setattr(Symbol, f"__{_function.__name__}__", _pinning(_function))
+for _name in ("lshift", "rshift", "and", "or", "xor"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Symbol, _method, _pinning(getattr(int, _method)))
 
 
 # PyTorch's argument parser lets its own symbolic types through to a function mode without reading them.
@@ -99,6 +103,10 @@ def symbolic(function: Callable[..., float]) -> Callable[..., Any]:
         return function(*args)
 
     return call
+
+
+for _function in MATH:  # NumPy's functions call an object's method of their own name
+    setattr(Symbol, _function.__name__, symbolic(_function))
 
 
 class Items(tuple[Any, ...]):

@@ -126,6 +126,51 @@ def test_nothing_to_fuse(fuse, task, body):
         fuse(task(body, "self.layer = nn.Linear(8, 8)", x="torch.randn(3, 8)"))
 
 
+def test_an_argument_may_not_hide_a_name_that_forward_reads(fuse, task):
+    with pytest.raises(NothingToFuse, match="defines device"):
+        fuse(task("return device.relu()", device="torch.randn(8)"))
+
+
+def test_a_broadcast_input_sets_the_batch_of_a_divergence(fuse, task):
+    body = "return F.kl_div(x, y.exp(), reduction='batchmean')"
+    fuse(task(body, x="torch.randn(8)", y="torch.rand(4, 8)")).check()
+
+
+def test_the_file_holds_what_it_needs_as_it_was_written(fuse, task):
+    top = '''
+unused = 1
+for scale in (1, 2):
+    pass
+
+@torch.no_grad()
+def doubled(value):
+    """Some words."""
+    return {"twice": 2 * value}["twice"]
+'''
+    fused = fuse(
+        task("return F.max_pool1d(x * self.k, 2)", "self.k = doubled(scale)", top, x="torch.rand(2, 8)")
+    )
+    fused.check()
+    assert '@torch.no_grad()\ndef doubled(value):\n    return {"twice": 2 * value}["twice"]\n' in fused.source
+    assert fused.source.count("import torch\n") == 1
+    assert not {"unused", "get_inputs", "max_fold", "run_reduce"} & vars(fused.module).keys()
+
+
+def test_dropout_that_the_harness_turns_off_is_kept(bench_for, task):
+    body = """
+        y = x.tanh()
+        z = dropout(y, 0.25, self.training) + F.dropout1d(y, training=False) + y
+        return F.scaled_dot_product_attention(z, z, z, dropout_p=0.125)
+    """
+    top = "import torch.nn.functional as F\nfrom torch.nn.functional import dropout"
+    bench = bench_for(task(body, top=top, x="torch.rand(4, 8)"))
+    source = write(bench.graph(), bench.info, Language.TRITON)
+    forward = source.partition("class ModelNew")[2]
+    assert "F.dropout(tanh_1, 0.25, True)" in forward and "dropout_p=0.125" in forward
+    assert "dropout1d" not in forward
+    assert bench.evaluate(source).correct
+
+
 @pytest.mark.parametrize("language", Language)
 def test_the_harness_finds_it_correct(bench_for, task, language):
     top = "import torch.nn.functional as F\nrows = 4096\nwidth = 8"

@@ -53,6 +53,9 @@ def huber_loss(fuser: Fuser, x: Lazy, target: Lazy, *, reduction: str, delta: Nu
 
 @rule("F.kl_div")
 def kl_div(fuser: Fuser, x: Lazy, target: Lazy, *, reduction: str, log_target: bool) -> Lazy:
+    if reduction == "batchmean" and list(map(bool, x.dims)) != list(map(bool, target.dims)):
+        raise Unsupported  # PyTorch divides by the input's first size, before it is broadcast
+
     def formula(x: Expr, target: Expr) -> Expr:
         if log_target:
             return exp(target) * (target - x)

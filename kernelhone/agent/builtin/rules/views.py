@@ -6,7 +6,7 @@ from kernelhone.agent.builtin.fuser import Fuser, Lazy, Number, Setting, operand
 from kernelhone.agent.builtin.ir import Unsupported
 from kernelhone.agent.builtin.rules.table import rule
 
-ALIASES = {"detach", "contiguous", "dropout", "squeeze", "unsqueeze", "tensor"}
+ALIASES = {"detach", "contiguous", "squeeze", "unsqueeze", "tensor"}
 COPIES = {"clone", "to", "float", "half", "bfloat16", "type_as"}
 
 
@@ -17,13 +17,6 @@ def same(fuser: Fuser, x: Lazy) -> Lazy:
 
 @rule("to", "type_as")
 def cast(fuser: Fuser, x: Lazy, other: Any = None, *, dtype: Any = None) -> Lazy:
-    return x
-
-
-@rule("F.dropout")
-def dropout(fuser: Fuser, x: Lazy, p: Number, training: bool) -> Lazy:
-    if training:
-        raise Unsupported
     return x
 
 
