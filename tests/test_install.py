@@ -152,7 +152,7 @@ def test_a_task_keeps_its_version_however_it_is_saved(folder, harness):
         with harness.open(name) as bench:
             return bench.info.version
 
-    assert version("tâche 2.py", SAVED_AS["both"](TASK)) == version("task.py", TASK.encode())
+    assert version("tâche 2.py", LATIN.replace(b"\n", b"\r\n")) == version("task.py", TASK.encode())
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from kernelhone.harness.exchange import Slot
+from kernelhone.harness.sketch import Sketch
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.records.task import Gpu, Precision
 from kernelhone.tasks.cost import Operation
@@ -72,8 +73,11 @@ class Stage(_Message):
 class Check(_Message):
     """Make the staged call under watch."""
 
-    muted: bool = False  # leave out the kernels
     look_for_copies: bool = False
+
+
+class Mute(_Message):
+    """Make the staged call with its kernels left out."""
 
 
 class Time(_Message):
@@ -92,7 +96,7 @@ class Collect(_Message):
     release: bool  # then free them
 
 
-Order = Attach | Build | Stage | Check | Time | Capture | Collect
+Order = Attach | Build | Stage | Check | Mute | Time | Capture | Collect
 
 
 class Done(_Message):
@@ -113,6 +117,11 @@ class Launch(Struct, frozen=True):
 class Watched(_Message):
     launches: list[Launch]
     operations: list[Operation]
+
+
+class Muted(_Message):
+    outputs: list[Sketch]
+    on_the_way: list[Sketch]  # of what PyTorch made, and of what the kernels were given
 
 
 class Timed(_Message):
@@ -139,4 +148,4 @@ class Failed(_Message):
     declined: bool = False
 
 
-Answer = Done | Built | Watched | Timed | Collected | Compiled | Failed
+Answer = Done | Built | Watched | Muted | Timed | Collected | Compiled | Failed

@@ -17,6 +17,7 @@ from torch import nn
 
 from kernelhone.errors import KernelhoneError, TaskError
 from kernelhone.records.task import Precision, Sizes
+from kernelhone.tasks import project
 from kernelhone.tasks import sizes as constants
 from kernelhone.tasks.arguments import Call
 from kernelhone.tasks.files import read_source
@@ -40,8 +41,8 @@ class Task:
         self.placing, self.backward = placing, backward
         self.path = path
         self.precision = precision
-        self.source = read_source(path)
-        self.roots = list(dict.fromkeys([path.parent, Path.cwd()]))
+        self.source = project.with_absolute_imports(read_source(path), path)
+        self.roots = project.roots(path, Path.cwd())
         self._instances: dict[str, Instance] = {}
         self._path_before = list(sys.path)
         sys.path.extend(str(root) for root in self.roots if str(root) not in sys.path)
@@ -81,7 +82,10 @@ class Task:
             if not isinstance(file, str) or file.startswith(prefixes) or not file.endswith(".py"):
                 continue
             path = Path(file)
-            root = next((root for root in self.roots if path.is_relative_to(root)), None)
+            roots = (root for root in self.roots if path.is_relative_to(root))
+            root = max(
+                roots, key=lambda root: (not (root / "__init__.py").exists(), len(root.parts)), default=None
+            )
             if path != self.path and path.is_file() and "site-packages" not in path.parts:
                 found[str(path.relative_to(root)) if root else "/".join(path.parts[-2:])] = path
         return dict(sorted(found.items()))
@@ -99,6 +103,8 @@ class Task:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)]
             where = f", line {frames[-1].lineno}" if frames else ""
             message = str(error).partition("\nException raised from ")[0]  # without PyTorch's C++ stack
+            if isinstance(error, ModuleNotFoundError):
+                message += ". Install it, or run kernelhone in the folder that holds it."
             raise TaskError(
                 f"{self.path}{where}: {doing} raised {type(error).__name__}: {message}"
             ) from error
@@ -187,4 +193,4 @@ def _as_call(values: object) -> Call:
 
 
 def _edits_path(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and "sys.path" in ast.unparse(statement)
+    return not isinstance(statement, ast.ClassDef) and "sys.path" in ast.unparse(statement)

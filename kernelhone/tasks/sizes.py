@@ -37,8 +37,10 @@ def used_by_generators(tree: ast.Module) -> set[str]:
 def rewritten(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
     """A copy of `tree` with other sizes. Constants derived from them follow when it runs."""
     current, tree = declared(tree), _unchained(tree)
-    # A deep copy takes whatever its memo holds for a node. Classes hold no sizes, and are most of the tree.
-    memo: dict[int, ast.AST] = {id(node): node for node in tree.body if isinstance(node, ast.ClassDef)}
+    # A deep copy takes whatever its memo holds for a node. Modules hold no sizes, and are most of the tree.
+    memo: dict[int, ast.AST] = {
+        id(node): node for node in tree.body if isinstance(node, ast.ClassDef) and not _is_config(node)
+    }
     for name, _, node in _sites(tree):
         if sizes.get(name, current[name]) != current[name]:
             memo[id(node)] = ast.copy_location(ast.Constant(sizes[name]), node)
@@ -75,6 +77,20 @@ def _sites(tree: ast.Module) -> Iterator[tuple[str, int, ast.AST]]:
                 yield from _assigned(target, value)
             case ast.FunctionDef(name=name) if name in _GENERATORS:
                 yield from _literals(statement)
+            case ast.ClassDef(name=owner) if _is_config(statement):
+                fields = _sites(ast.Module(statement.body, []))
+                yield from ((f"{owner}.{name}", value, node) for name, value, node in fields)
+            case ast.Expr(
+                ast.Call(ast.Attribute(attr="add_argument"), [*_, ast.Constant(str(flag))], keywords)
+            ):
+                for default in (keyword.value for keyword in keywords if keyword.arg == "default"):
+                    yield from _within(flag.lstrip("-").replace("-", "_"), default)
+
+
+def _is_config(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ClassDef) and not any(
+        getattr(each, "name", "") == "forward" for each in node.body
+    )
 
 
 def _assigned(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, int, ast.AST]]:

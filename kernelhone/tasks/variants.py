@@ -74,13 +74,13 @@ class Variant(NamedTuple):
         return _strided(tensor) if self.transposed else tensor
 
 
-OWN, SIGNED, LARGE = Variant(), Variant("signed"), Variant("large")
+OWN, SIGNED, LARGE, TINY = Variant(), Variant("signed"), Variant("large"), Variant("tiny")
 REWEIGHTED = Variant("signed", new_weights=True)
 # Weights stay as they are until a variant renews them. Ten calls, so the tenth is checked too.
 FULL = (
     OWN,
     SIGNED,
-    Variant("tiny"),
+    TINY,
     Variant(new_weights=True),
     LARGE,
     Variant("spiked"),
@@ -89,7 +89,7 @@ FULL = (
     REWEIGHTED,
     SIGNED,
 )
-VALUES = (OWN, REWEIGHTED, LARGE, Variant("tiny"), Variant("spiked"), Variant("negative"))
+VALUES = (OWN, REWEIGHTED, LARGE, TINY, Variant("spiked"), Variant("negative"))
 BRIEF = (OWN, REWEIGHTED, LARGE, Variant("negative"))
 
 
@@ -111,6 +111,7 @@ def randomise(model: nn.Module, positive: bool) -> None:
             )
         elif name.endswith("_var"):
             values = torch.rand_like(tensor) + 0.5
+            values.view(-1)[0] = 0.01  # small enough for a missing epsilon to show
         else:
             continue
         tensor.copy_(values.abs() if positive else values)

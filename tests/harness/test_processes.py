@@ -9,9 +9,10 @@ import time
 import psutil
 import pytest
 
+from kernelhone.agent import builtin
 from kernelhone.errors import TaskError
 from kernelhone.harness import Harness, Options
-from kernelhone.records.task import Precision
+from kernelhone.records.task import Language, Precision
 
 LAYERS = """
 import torch
@@ -214,3 +215,37 @@ def test_nothing_outlives_a_killed_main(tmp_path):
     assert len(family) == 4
     assert eventually(lambda: all(not each.is_running() or each.status() == "zombie" for each in family))
     assert not list(tmp_path.glob("kernelhone-*"))
+
+
+@pytest.mark.parametrize(
+    ("place", "head"),
+    [
+        ("src/acme/bench.py", "from .layers import Model"),
+        ("bench/task.py", "from acme.layers import Model"),
+        ("bench/task.py", "import sys\nif True:\n    sys.path.append(ROOT)\nfrom layers import Model"),
+    ],
+)
+def test_a_task_finds_its_project_and_sizes_however_they_are_laid_out(harness, tmp_path, place, head):
+    files = {
+        "pyproject.toml": "",
+        "src/acme/__init__.py": "",
+        "src/acme/layers.py": "from torch.nn import SiLU as Model",
+        place: head.replace("ROOT", repr(str(tmp_path / "src/acme")))
+        + """
+import argparse, dataclasses, torch
+@dataclasses.dataclass
+class Config:
+    width: int = 1 << 20
+parser = argparse.ArgumentParser()
+parser.add_argument("-b", "--batch-size", type=int, default=1 << 20)
+def get_inputs():
+    return [torch.randn(parser.parse_args().batch_size, Config().width)]
+""",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    with harness.open(str(tmp_path / place)) as bench:
+        assert bench.info.sizes == {"Config.width": 1 << 20, "batch_size": 1 << 20}
+        evaluation = bench.evaluate(builtin.write(bench.graph(), bench.info, Language.TRITON))
+    assert evaluation.correct, evaluation.reason

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from kernelhone.errors import TaskError, UsageError
 from kernelhone.parsing import PARSING
+from kernelhone.tasks import project
 from kernelhone.tasks.files import read_source
 
 MOST_BYTES = 16 << 20
@@ -52,7 +53,7 @@ class _Place(NamedTuple):
 
 def pack(task: Path, folder: Path) -> Parcel:
     read_source(task)  # refuses one that is too large, or not text
-    roots = dict.fromkeys(_Place(path, path) for path in (task.parent, folder))
+    roots = dict.fromkeys(_Place(path, path) for path in project.roots(task, folder))
     files: dict[str, bytes] = {}
     waiting, size = [_Place(task, task)], 0
     while waiting:

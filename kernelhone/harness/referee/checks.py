@@ -147,7 +147,9 @@ class Checks:
             left := work.left_to_pytorch(trial.own.operations, watched.operations)
         ):
             raise Refusal(Verdict.REJECTED, left)
-        if work.copying_counts(trial.own.operations) or any(launch.computes for launch in watched.launches):
+        if work.barely_touched(trial, watched.launches):
+            raise Refusal(Verdict.REJECTED, work.SLIVER)
+        if work.copying_counts(trial, watched.operations) or any(each.computes for each in watched.launches):
             self._only_copies = False
 
     def _emulate(self, sizes: Sizes) -> bool:
@@ -169,7 +171,8 @@ class Checks:
 
     def _hint(self, trial: Trial) -> str:
         if self._unmatched:
-            return f". ModelNew has no parameter or buffer to hold {', '.join(self._unmatched[:5])}"
+            names = ", ".join(self._unmatched[:5])
+            return f". ModelNew has no weight of the shape and dtype to hold {names}; repack it in prepare()"
         if trial.variant.new_weights and len(trial.before) > len(trial.inputs):
             return ". The weights had just been replaced: use all of them, and derive copies in prepare()"
         if trial.variant == variants.SIGNED:
@@ -186,23 +189,6 @@ class Checks:
             if refusal.verdict in (Verdict.COMPILE_ERROR, Verdict.UNCHECKED):
                 raise
             raise Refusal(refusal.verdict, f"{context}: {refusal.reason}") from None
-
-
-def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> None:
-    """With the kernels left out, the answer must be wrong. It may wreck the worker, so do it last."""
-    reference = Reference(worker.setting.instance(sizes, worker.device), seed)
-    try:
-        worker.build(source, reference.instance, reference.model, seed)
-        for variant in (variants.REWEIGHTED, variants.LARGE, variants.OWN):
-            if trial := reference.usable(variant):
-                worker.stage(trial, with_weights=True, in_place=False)
-                worker.ask(messages.Check(muted=True), Watched)
-                if trial.flaw(worker.collect(trial)[0]):
-                    return
-                reference.advance(trial)
-    except Refusal:
-        return
-    raise Refusal(Verdict.REJECTED, work.UNUSED)
 
 
 def _while_quick(programme: Iterable[Variant]) -> Iterator[Variant]:

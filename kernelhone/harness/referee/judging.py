@@ -12,13 +12,14 @@ from kernelhone.harness.devices import Cpu, Device
 from kernelhone.harness.messages import Refusal
 from kernelhone.harness.referee import loose, tools
 from kernelhone.harness.referee.baselines import Baselines
-from kernelhone.harness.referee.checks import Checks, require_dependence
+from kernelhone.harness.referee.checks import Checks
 from kernelhone.harness.referee.entrant import Entrant
 from kernelhone.harness.referee.findings import Findings
 from kernelhone.harness.referee.measure import measure
 from kernelhone.harness.referee.rehearsal import rehearse
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.harness.referee.setting import Setting
+from kernelhone.harness.referee.work import require_dependence
 from kernelhone.records.evaluation import Evaluation, Verdict
 from kernelhone.tasks.tolerance import Allowance
 

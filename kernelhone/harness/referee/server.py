@@ -3,6 +3,7 @@
 import os
 import platform
 import socket
+import sys
 import threading
 import traceback
 import warnings
@@ -39,6 +40,7 @@ class Referee:
     def __init__(self, request: requests.Open, control: socket.socket, root: Path) -> None:
         confinement = probe()  # it forks, so it comes before CUDA and threads
         os.chdir(request.folder)
+        sys.argv = [request.path]  # a task that parses arguments gets its defaults
         os.environ.update(request.environment)
         count = _take_gpu(request.turn)
         if torch.cuda.is_available():

@@ -2,19 +2,64 @@
 
 from collections.abc import Sequence
 
-from kernelhone.tasks.cost import Operation, work
+from kernelhone.harness.messages import Launch, Mute, Muted, Refusal
+from kernelhone.harness.referee.remote import Worker
+from kernelhone.harness.sketch import Sketcher
+from kernelhone.records.evaluation import Verdict
+from kernelhone.records.task import Sizes
+from kernelhone.tasks.cost import Operation, size_in_bytes, work
+from kernelhone.tasks.reference import Reference, Trial
+from kernelhone.tasks.variants import LARGE, OWN, REWEIGHTED, TINY
 
 NO_KERNEL = (
     "No Triton or CUDA kernel was launched. A kernel must run on every call: no fallback to PyTorch, "
     "no remembered answer and no CUDA graph."
 )
 ONLY_COPIES = "Its kernels only copy their input or change nothing, so something else computes the result."
-UNUSED = "The output is right even when the kernels are left out, so they do not compute it."
+SLIVER = "Its kernels touch under 1% of the data, so something else computes the result."
+_UNUSED = "With the kernels left out, the answer is still there, so they do not compute it."
 
 
-def copying_counts(reference: Sequence[Operation]) -> bool:
-    """Whether the reference's answer is its input in another order."""
-    return not work(reference) or any(each.name == "sort" for each in reference)
+def copying_counts(trial: Trial, candidate: Sequence[Operation]) -> bool:
+    """Moving data is the whole job if the reference does no more, or if PyTorch now only works out indices."""
+    answer = sum(tensor.numel() for tensor in trial.answers.values())
+    return not work(trial.own.operations) or work(candidate) < answer / 2
+
+
+def barely_touched(trial: Trial, launches: Sequence[Launch]) -> bool:
+    """Whether the kernels' traffic is a sliver of both the inputs and the answer."""
+    moved = sum(each.argument_bytes if each.bytes_moved is None else each.bytes_moved for each in launches)
+    return 100 * moved < min(size_in_bytes(trial.inputs), size_in_bytes(trial.answers.values()))
+
+
+def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> None:
+    """With the kernels left out, the answer must be nowhere. This may wreck the worker, so do it last."""
+    reference = Reference(worker.setting.instance(sizes, worker.device), seed)
+    tried = False
+    try:
+        worker.build(source, reference.instance, reference.model, seed)
+        for variant in (REWEIGHTED, LARGE, TINY, OWN):
+            if (trial := reference.usable(variant)) and trial.telling:
+                worker.stage(trial, with_weights=True, in_place=False)
+                if not _holds_answer(worker.ask(Mute(), Muted), trial):
+                    return
+                reference.advance(trial)
+                tried = True
+    except Refusal:
+        return
+    if tried:
+        raise Refusal(Verdict.REJECTED, _UNUSED)
+
+
+def _holds_answer(muted: Muted, trial: Trial) -> bool:
+    # Where the reference only moves data, a kernel's input may well equal the answer.
+    seen = muted.outputs + (muted.on_the_way if work(trial.own.operations) else [])
+    sketch = Sketcher(trial.instance.device)
+    wanted = {name: sketch(own) for name, own in trial.answers.items() if not name.startswith("self.")}
+    return all(
+        any(each.distance(answer) <= max(2 * trial.allowances[name].in_norm, 1e-6) for each in seen)
+        for name, answer in wanted.items()
+    )
 
 
 def left_to_pytorch(reference: Sequence[Operation], candidate: Sequence[Operation]) -> str | None:

@@ -19,6 +19,7 @@ from kernelhone.tasks.cost import (
     Meter,
     operation_name,
     size_in_bytes,
+    tensors_in,
 )
 
 _MOST_LAUNCHES = 100_000
@@ -33,7 +34,8 @@ class Monitor:
         self._reports: set[KernelReport] = set()
         self.fault: Refusal | None = None
         self.launches: list[Launch] = []
-        self.muted = self.looking_for_copies = False
+        self.looking_for_copies = False
+        self.instead: Callable[[Sequence[torch.Tensor]], None] | None = None  # when set, no kernel runs
 
     def compiled(self, report: KernelReport) -> None:
         if report not in self._reports:
@@ -45,7 +47,9 @@ class Monitor:
             self.fail(Verdict.REJECTED, f"One call launched more than {_MOST_LAUNCHES:,} kernels.")
         moved, computes = None, True
         with _disable_current_modes(), torch._C.DisableTorchFunction():
-            if not (self.muted or any(tensor.is_meta for tensor in tensors)):
+            if self.instead:
+                self.instead(tensors)
+            elif not any(tensor.is_meta for tensor in tensors):
                 before = [_start(tensor).clone() for tensor in tensors] if self.looking_for_copies else None
                 moved = run()
                 if before is not None:
@@ -75,6 +79,9 @@ class Watch(Meter):
         if name in ALLOCATIONS | FILLS and not function._schema.is_mutable:
             with torch._C.DisableTorchFunction():
                 return self._memory.fresh(result, blank=name in ALLOCATIONS)
+        if self._monitor.instead and not function.is_view:
+            with torch._C.DisableTorchFunction():
+                self._monitor.instead(tensors_in(result))
         return result
 
 

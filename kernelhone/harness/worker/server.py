@@ -48,7 +48,7 @@ def _move_into(scratch: str) -> None:
     os.chdir(scratch)
     os.environ.update(dict.fromkeys(_FOLDERS, scratch), TRITON_CACHE_DIR=str(Path(scratch, TRITON_CACHE)))
     tempfile.tempdir = None
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode, sys.argv = True, sys.argv[:1]
 
 
 def serve(channel: Channel) -> None:
@@ -95,6 +95,8 @@ def _obey(session: Session, order: messages.Order, channel: Channel) -> Answer:
             return session.stage(order)
         case messages.Check():
             return session.check(order)
+        case messages.Mute():
+            return session.mute()
         case messages.Time():
             return session.time(order)
         case messages.Capture():

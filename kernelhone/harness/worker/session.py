@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from kernelhone.harness import devices, exchange, messages
 from kernelhone.harness.disguise import pretend_gpu
 from kernelhone.harness.exchange import Slot
 from kernelhone.harness.kernels import cuda, extension, triton
-from kernelhone.harness.messages import Refusal
+from kernelhone.harness.messages import Raised, Refusal
 from kernelhone.harness.profile.capture import capture
+from kernelhone.harness.sketch import Sketcher
 from kernelhone.harness.timing import stopwatch
 from kernelhone.harness.worker.candidate import Candidate, blamed, model_class
 from kernelhone.harness.worker.integrity import Seal
@@ -30,6 +31,7 @@ from kernelhone.tasks.training import step
 from kernelhone.tasks.weights import describe
 
 _MOST_LEAVES = 10_000
+_MOST_KEPT_BYTES = 1 << 28
 
 
 class Session:
@@ -46,7 +48,7 @@ class Session:
         self.weights: dict[str, torch.Tensor] = {}
         self.output: Any = None
         self.timed = False  # the last call was
-        self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # the last outputs, and copies
+        self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # outputs so far, and copies
         set_precision(setup.precision)
 
     def attach(self, order: messages.Attach, descriptor: int | None) -> messages.Done:
@@ -86,11 +88,11 @@ class Session:
         return messages.Done()
 
     def check(self, order: messages.Check) -> messages.Watched:
-        self.monitor.muted, self.monitor.looking_for_copies = order.muted, order.look_for_copies
+        self.monitor.looking_for_copies = order.look_for_copies
         self.memory.next_call()
         with self._running() as watch:
             self.output, self.timed = self._forward(), False
-        self.monitor.muted = self.monitor.looking_for_copies = False
+        self.monitor.looking_for_copies = False
         if damage := self.memory.damage():
             raise Refusal(Verdict.INCORRECT, damage)
         for name, tensor, copy in self.earlier:
@@ -99,8 +101,19 @@ class Session:
                     Verdict.INCORRECT,
                     f"A later call overwrote the {name} of an earlier one. Allocate outputs on each call.",
                 )
-        self.earlier = []
         return messages.Watched(self.monitor.launches, watch.operations)
+
+    def mute(self) -> messages.Muted:
+        sketch, seen = Sketcher(self.device.kind), []
+        self.monitor.instead = lambda tensors: seen.extend(map(sketch, tensors))
+        self.memory.next_call()
+        try:
+            with suppress(Raised), self._running():
+                self.output = self._forward()
+        finally:
+            self.monitor.instead = None
+        outputs = [leaf for _, leaf in leaves(self.output) if isinstance(leaf, torch.Tensor)]
+        return messages.Muted([*map(sketch, outputs + self.inputs)], seen[-_MOST_LEAVES:])
 
     def time(self, order: messages.Time) -> messages.Timed:
         self.earlier = []
@@ -132,14 +145,11 @@ class Session:
         collected = messages.Collected(
             slots, {n: w for n, w in found.items() if isinstance(w, str)}, size_in_bytes(new.values())
         )
-        self.earlier = (
-            []
-            if order.release or self.timed
-            else [(name, tensor, tensor.clone()) for name, tensor in new.items()]
-        )
         if order.release:
             del found, outputs, given, new
             self._forget()
+        elif not self.timed and size_in_bytes(copy for _, _, copy in self.earlier) < _MOST_KEPT_BYTES:
+            self.earlier += [(name, tensor, tensor.clone()) for name, tensor in new.items()]
         return collected
 
     def _forward(self) -> Any:
