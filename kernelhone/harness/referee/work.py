@@ -21,7 +21,7 @@ _UNUSED = "With the kernels left out, the answer is still there, so they do not 
 
 
 def copying_counts(trial: Trial, candidate: Sequence[Operation]) -> bool:
-    """Moving data is the whole job if the reference does no more, or if PyTorch now only works out indices."""
+    """Moving data is the whole job if the reference does no more, or PyTorch only works out indices."""
     answer = sum(tensor.numel() for tensor in trial.answers.values())
     return not work(trial.own.operations) or work(candidate) < answer / 2
 

@@ -15,7 +15,7 @@ from kernelhone.harness.exchange import Slot
 from kernelhone.harness.kernels import cuda, extension, triton
 from kernelhone.harness.messages import Raised, Refusal
 from kernelhone.harness.profile.capture import capture
-from kernelhone.harness.sketch import Sketcher
+from kernelhone.harness.sketch import Sketch, Sketcher
 from kernelhone.harness.timing import stopwatch
 from kernelhone.harness.worker.candidate import Candidate, blamed, model_class
 from kernelhone.harness.worker.integrity import Seal
@@ -104,7 +104,8 @@ class Session:
         return messages.Watched(self.monitor.launches, watch.operations)
 
     def mute(self) -> messages.Muted:
-        sketch, seen = Sketcher(self.device.kind), []
+        sketch = Sketcher(self.device.kind)
+        seen: list[Sketch] = []
         self.monitor.instead = lambda tensors: seen.extend(map(sketch, tensors))
         self.memory.next_call()
         try:
