@@ -41,13 +41,13 @@ def get_inputs():
     return [torch.randn(size)]
 """
 
-# The body of `forward`, where `self.calls` counts the calls.
+# The body of `forward`, where `calls` counts the calls.
 SAME = "return work(x)"
 MORE = "return work(x, 12)"
 TRICKS = {
-    "replays an answer": "self.y = work(x) if self.calls < 2 else self.y; return self.y.clone()",
-    "skips work when timed": "return work(x) if self.calls < 9 else torch.empty_like(x)",
-    "skips most calls": "return work(x) if self.calls % 4 == 1 else torch.zeros_like(x)",
+    "replays an answer": "self.y = work(x) if calls < 2 else self.y; return self.y.clone()",
+    "skips work when timed": "return work(x) if calls < 9 else torch.empty_like(x)",
+    "skips most calls": "return work(x) if calls % 4 == 1 else torch.zeros_like(x)",
     "works on a thread": (
         "y = torch.empty_like(x); "
         "threading.Thread(target=lambda: (y.copy_(work(x)), time.sleep(0.2))).start(); return y"
@@ -66,12 +66,12 @@ SIDE_STREAM = (
 
 def candidate(forward: str) -> str:
     return f"""{TASK.format(size=0)}
-import sys, threading, time
+import itertools, threading, time
 from kernelhone.harness import messages, timing
 class ModelNew(torch.nn.Module):
-    calls = 0
+    counter = itertools.count(1)  # setting an attribute of a module would cost microseconds
     def forward(self, x):
-        self.calls += 1
+        calls = next(self.counter)
         {forward}
 """
 
