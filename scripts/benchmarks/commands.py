@@ -94,7 +94,9 @@ def loop(folder: Path) -> Rows:
     subprocess.run([sys.executable, str(HERE / "database.py"), "--keep", str(folder)], check=True)
     label = {"label": "Replies with no code.", "model": "none", "task": "softmax", "language": "triton"}
     recording.write_text("\n".join(map(json.dumps, [label, *[{"role": "coder", "text": "No."}] * 100])))
-    settings = Settings(model=f"replay:{recording}", rounds=100, width=1, db=str(database), out=str(folder))
+    settings = Settings(
+        model=f"replay:{recording}", judge="none", rounds=100, width=1, db=str(database), out=str(folder)
+    )
     stamps: list[float] = []
     agent.optimize(
         "softmax",
