@@ -66,6 +66,6 @@ def _settled(settings: dict[str, Any], names: tuple[str, ...]) -> Settings:
         name: fspath(value) if isinstance(value, PathLike) else value for name, value in settings.items()
     }
     try:
-        return load(**dict.fromkeys(names) | plain)
+        return load(lambda name: name, **dict.fromkeys(names) | plain)
     except TypeError as error:
         raise UsageError(f"A setting cannot be stored: {error}. Use strings, numbers and dicts.") from error

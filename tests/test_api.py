@@ -55,7 +55,8 @@ def test_optimize_returns_the_run_and_prints_nothing(monkeypatch, capsys):
     ("call", "message"),
     [
         (lambda: kernelhone.optimize("softmax", round=3), "round is not a setting"),
-        (lambda: kernelhone.optimize("softmax", rounds=-1), "cannot be -1"),
+        (lambda: kernelhone.optimize("softmax", rounds=-1), "^rounds cannot be -1"),
+        (lambda: kernelhone.evaluate("softmax", "\n", sizes={"rows": "many"}), "^sizes cannot be"),
         (lambda: kernelhone.optimize("softmax", model=object()), "cannot be"),
         (lambda: kernelhone.optimize("missing.py"), "neither a file nor a built-in task"),
         (lambda: kernelhone.optimize(object()), "a task file"),

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -108,15 +108,23 @@ class Settings(Struct, frozen=True, kw_only=True):
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _FLAGS_ONLY = {"start", "resume", "sizes", "grid", "vary"}  # they describe one job
 _STANDING = [name for name in _TYPES if name not in _FLAGS_ONLY]
+_FLAG_NAMES = {"sizes": "set", "grid": "set", "params": "param"}
 
 
-def load(**flags: Any) -> Settings:
-    """Settle the named settings, looking up those whose flag is None. The rest keep their defaults."""
+def _as_flag(name: str) -> str:
+    return f"--{_FLAG_NAMES.get(name, name).replace('_', '-')}"
+
+
+def load(spell: Callable[[str], str] = _as_flag, /, **flags: Any) -> Settings:
+    """Settle the named settings, looking up those whose flag is None. The rest keep their defaults.
+
+    `spell` gives a setting's name as the user wrote it, for an error.
+    """
     environment, file = _environment(), _file()
     values = {}
     for name, flag in flags.items():
         if flag is not None:
-            values[name] = _checked(name, flag, f"--{name.replace('_', '-')}")
+            values[name] = _checked(name, flag, spell(name))
         elif name in environment:
             values[name] = _checked(name, environment[name], _PREFIX + name.upper())
         elif name in file:

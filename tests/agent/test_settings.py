@@ -87,3 +87,9 @@ def test_a_misspelt_variable_is_refused(monkeypatch):
 def test_a_bad_flag_is_named(flags):
     with pytest.raises(UsageError, match=f"--{next(iter(flags)).replace('_', '-')} cannot be"):
         load(**flags)
+
+
+@pytest.mark.parametrize(("name", "flag"), [("sizes", "--set"), ("params", "--param")])
+def test_a_flag_is_named_as_it_is_typed(name, flag):
+    with pytest.raises(UsageError, match=f"^{flag} cannot be"):
+        load(**{name: {"\udcff": 1}})
