@@ -17,6 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
+from kernelhone.harness.gpus import WARP, resident
 from kernelhone.records.task import Gpu
 
 _INSIDERS = ("torch.", "kernelhone.harness.", "kernelhone.tasks.load.")
@@ -181,9 +182,9 @@ def _cuda_api(gpu: Gpu) -> dict[str, Any]:
         multi_processor_count=gpu.multiprocessors,
         total_memory=gpu.memory_bytes,
         L2_cache_size=gpu.l2_bytes,
-        warp_size=32,
+        warp_size=WARP,
         max_threads_per_block=1024,
-        max_threads_per_multi_processor=1536 if gpu.arch in (86, 89, 120) else 2048,
+        max_threads_per_multi_processor=WARP * resident(gpu)[0],
         regs_per_multiprocessor=65536,
         shared_memory_per_block=48 << 10,
         shared_memory_per_block_optin=gpu.shared_bytes,

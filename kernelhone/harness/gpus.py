@@ -1,9 +1,22 @@
-"""Datasheet facts of the GPUs that a kernel can be compiled for."""
+"""Datasheet facts of the GPUs that a kernel can be compiled for, and the limits of their hardware."""
+
+import math
 
 from kernelhone.errors import UsageError
 from kernelhone.records.task import Gpu
 
 LAUNCH_MS = 0.004  # about what one launch costs, however little it does
+WARP = 32
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_RESIDENT = {
+    75: (32, 16),
+    80: (64, 32),
+    86: (48, 16),
+    87: (48, 16),
+    90: (64, 32),
+    100: (64, 32),
+    103: (64, 32),
+}
 
 # capability, multiprocessors, GiB, L2 MiB, shared KiB, GB/s, then dense TFLOP/s in fp32, TF32 and half
 _FACTS = {
@@ -41,3 +54,15 @@ def named(name: str) -> Gpu:
     if key not in GPUS:
         raise UsageError(f"--gpu {name} is not known. Choose one of {', '.join(GPUS)}.")
     return GPUS[key]
+
+
+def resident(gpu: Gpu) -> tuple[int, int]:
+    """The warps and the blocks that a multiprocessor holds."""
+    return _RESIDENT.get(gpu.arch, (48, 24))
+
+
+def warps_with(registers: int) -> int:
+    """How many warps fit in a multiprocessor's register file, at so many registers for each thread."""
+    # A warp's registers come in units of 256, from one of the four quarters of the file.
+    units = math.ceil(max(registers, 1) * WARP / 256)
+    return 4 * (16384 // (256 * units))

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from kernelhone.harness.confine import TOOL
 from kernelhone.harness.profile.names import function_name
 from kernelhone.harness.profile.tools import find_tool
-from kernelhone.records.evaluation import SANITIZED, KernelReport
+from kernelhone.records.evaluation import KernelReport
 from kernelhone.records.profile import Run
 from kernelhone.records.task import Language
 
@@ -21,7 +21,6 @@ OPTIONS = (
     *("--target-processes", "application-only", "--launch-timeout", "0"),  # the worker has its own deadline
     *("--show-backtrace", "device", "--demangle", "simple", "--print-limit", "20"),
 )
-CLEAN = SANITIZED
 PREFIX = "========="
 _RACE = re.compile(r"Error: Race reported", re.IGNORECASE)
 _DOUBTFUL = re.compile(r"Warning|Potential|Internal", re.IGNORECASE)
@@ -33,17 +32,10 @@ class Unavailable(Exception):
     """The sanitizer reached no finding either way, which says nothing of the candidate."""
 
 
-def available() -> bool:
-    return find_tool("compute-sanitizer") is not None
-
-
-def check(run: Run, kernels: Sequence[KernelReport] = ()) -> str | None:
-    """The first fault found, or None.
-
-    Given the candidate's `kernels`, it checks only those, and the CUDA ones for races and barriers too.
-    """
+def check(run: Run, kernels: Sequence[KernelReport]) -> str | None:
+    """The first fault in the candidate's `kernels`, or None. Races and barriers are checked in CUDA ones."""
     if not (program := find_tool("compute-sanitizer")):
-        raise Unavailable("compute-sanitizer is not installed. It comes with the CUDA toolkit.")
+        raise Unavailable("compute-sanitizer is not installed.")
     for options in _passes(kernels):
         with TemporaryDirectory(prefix="kernelhone-") as folder:  # where the candidate cannot forge a log
             log = Path(folder, "log")

@@ -104,9 +104,8 @@ def test_races_are_sought_in_cuda_kernels_alone(monkeypatch, kernels, tools):
 
 def test_a_missing_sanitizer_is_unavailable(monkeypatch):
     monkeypatch.setattr(sanitizer, "find_tool", lambda name: None)
-    assert not sanitizer.available()
     with pytest.raises(sanitizer.Unavailable, match="not installed"):
-        sanitizer.check(None)
+        sanitizer.check(None, [CUDA])
 
 
 WORKER = """
@@ -122,7 +121,7 @@ torch.cuda.synchronize()
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not sanitizer.available(), reason="needs compute-sanitizer")
+@pytest.mark.skipif(not sanitizer.find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize(
     ("body", "fault"),
     [

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kernelhone.harness.kernels import ptxas
 from kernelhone.harness.kernels.build_cache import BUILDING, BUILT, toolkit
 from kernelhone.records.evaluation import KernelReport, Verdict
 from kernelhone.records.task import Gpu, Language
@@ -30,9 +31,6 @@ _MACHINE_FAULT = re.compile(
     r"(?:(?:Python|cuda\w*|cublas\w*|cusparse|cusolver\w*|cudnn)\.h|nv/target): No such file"
     r"|cannot find -l(?:cu|torch|c10)|unsupported GNU version|Unsupported gpu architecture"
     r"|Killed signal|No space left"
-)
-_PTXAS = re.compile(
-    r"Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", re.S
 )
 
 
@@ -61,7 +59,7 @@ def build(load_inline: Callable[..., Any], arguments: dict[str, Any], gpu: Gpu, 
             module = _compile(load_inline, arguments, folder, log)
             library = Path(str(module.__file__))
             library.rename(log.with_name(f"{key}.{library.name}"))
-    return Built(module, reports(log.read_text(errors="replace")))
+    return Built(module, _reports(log.read_text(errors="replace")))
 
 
 def _for_target(arguments: dict[str, Any], gpu: Gpu) -> dict[str, Any]:
@@ -117,16 +115,16 @@ def _load(library: Path) -> ModuleType:
     return module
 
 
-def reports(log: str) -> list[KernelReport]:
+def _reports(log: str) -> list[KernelReport]:
     return [
         KernelReport(
             name=torch._C._demangle(name).removeprefix("void "),
             language=Language.CUDA,
-            registers=int(registers),
-            spill_bytes=int(spills),
-            shared_bytes=sum(map(int, re.findall(r"(\d+) bytes smem", rest))),
+            registers=needs.registers,
+            spill_bytes=needs.spill_bytes,
+            shared_bytes=needs.shared_bytes,
         )
-        for name, spills, registers, rest in _PTXAS.findall(log)
+        for name, needs in ptxas.resources(log)
     ]
 
 

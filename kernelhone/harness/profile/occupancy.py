@@ -1,21 +1,10 @@
 """Occupancy from a kernel's registers and shared memory, by the rules of CUDA's occupancy calculator."""
 
+from kernelhone.harness.gpus import WARP, resident, warps_with
 from kernelhone.records.profile import Occupancy
 from kernelhone.records.task import Gpu
 
-WARP = 32
-PARTITIONS, PARTITION_REGISTERS, REGISTER_UNIT = 4, 16384, 256
 RESERVED_SHARED, SHARED_UNIT = 1024, 128
-# The warps and blocks that a multiprocessor holds, where that is not (48, 24).
-RESIDENT = {
-    75: (32, 16),
-    80: (64, 32),
-    86: (48, 16),
-    87: (48, 16),
-    90: (64, 32),
-    100: (64, 32),
-    103: (64, 32),
-}
 
 
 def occupancy(gpu: Gpu, registers: int, shared_bytes: int, block: int | None) -> Occupancy:
@@ -28,13 +17,12 @@ def occupancy(gpu: Gpu, registers: int, shared_bytes: int, block: int | None) ->
 
 
 def _at(gpu: Gpu, registers: int, shared_bytes: int, block: int) -> tuple[float, str]:
-    most_warps, most_blocks = RESIDENT.get(gpu.arch, (48, 24))
+    most_warps, most_blocks = resident(gpu)
     warps = _round_up(block, WARP) // WARP
-    warp_registers = _round_up(max(registers, 1) * WARP, REGISTER_UNIT)
     block_shared = _round_up(shared_bytes + RESERVED_SHARED, SHARED_UNIT)
     limits = {
         "block size": most_warps // warps,
-        "registers": PARTITION_REGISTERS // warp_registers * PARTITIONS // warps,
+        "registers": warps_with(registers) // warps,
         "shared memory": (gpu.shared_bytes + RESERVED_SHARED) // block_shared,
         "blocks per SM": most_blocks,
     }

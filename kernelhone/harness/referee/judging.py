@@ -20,7 +20,7 @@ from kernelhone.harness.referee.rehearsal import rehearse
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.harness.referee.setting import Setting
 from kernelhone.harness.referee.work import require_dependence
-from kernelhone.records.evaluation import Evaluation, Verdict
+from kernelhone.records.evaluation import SANITIZED, Evaluation, Verdict
 from kernelhone.tasks.tolerance import Allowance
 
 
@@ -108,10 +108,9 @@ class Judging:
         runnable = [each.sizes for each in evaluation.checked] or setting.plans(setting.device)
         if evaluation.verdict is Verdict.UNCHECKED or not runnable:
             return None
+        sizes = setting.declared if self.timed else runnable[0]
         with setting.device.exclusive(), Worker(setting, setting.device, scratch) as worker:
-            return loose.passes(
-                worker, source, setting.declared if self.timed else runnable[0], evaluation.seed
-            )
+            return loose.passes(worker, source, sizes, evaluation.seed)
 
     @contextmanager
     def _worker(self, scratch: Path, findings: Findings) -> Iterator[Worker]:
@@ -133,23 +132,21 @@ class Judging:
 
     def _sanitize(self, source: str, scratch: Path, evaluation: Evaluation) -> str:
         """Refuse a candidate with a memory fault or a race, and say what looked for them."""
-        missing = "compute-sanitizer is not installed"
-        if sanitizer.available():
-            sizes = [each.sizes for each in evaluation.checked[:2]]
-            try:
-                with self.setting.device.exclusive():
-                    fault = sanitizer.check(
-                        tools.runner(self.setting, source, scratch, sizes, capture=False), evaluation.kernels
-                    )
-            except sanitizer.Unavailable as unavailable:
-                missing = str(unavailable).rstrip(".")
-            else:
-                if fault:
-                    raise Refusal(Verdict.INCORRECT, fault)
-                return sanitizer.CLEAN
+        sizes = [each.sizes for each in evaluation.checked[:2]]
+        run = tools.runner(self.setting, source, scratch, sizes, capture=False)
+        try:
+            with self.setting.device.exclusive():
+                fault = sanitizer.check(run, evaluation.kernels)
+        except sanitizer.Unavailable as unavailable:
+            return self._sanitize_on_cpu(source, scratch, evaluation.seed, str(unavailable).rstrip("."))
+        if fault:
+            raise Refusal(Verdict.INCORRECT, fault)
+        return SANITIZED
+
+    def _sanitize_on_cpu(self, source: str, scratch: Path, seed: int, missing: str) -> str:
         try:
             with Worker(self.setting, Cpu(), scratch) as worker:
-                Checks(worker, source, Findings(self.setting, evaluation.seed)).run()
+                Checks(worker, source, Findings(self.setting, seed)).run()
         except Refusal as refusal:
             if refusal.verdict is Verdict.INCORRECT:
                 raise

@@ -45,8 +45,7 @@ def watch(observer: Observer, gpu: Gpu, emulate: bool) -> Iterator[None]:
         Arguments(name, binary.parameters[name]).check(args)
         if 0 in grid:
             return
-        needs = limits.resources(binary, name)
-        if reason := limits.refusal(needs, gpu, grid, block, shared):
+        if reason := limits.refusal(binary, name, gpu, grid, block, shared):
             observer.fail(Verdict.RUNTIME_ERROR, f"kernel {name} cannot be launched: {reason}.")
 
         def run() -> int | None:
@@ -59,6 +58,7 @@ def watch(observer: Observer, gpu: Gpu, emulate: bool) -> Iterator[None]:
             except build.CannotModel as error:
                 observer.fail(Verdict.UNCHECKED, f"kernel {name} compiles for the {gpu.name}, but {error}.")
 
+        needs = limits.resources(binary, name)
         total_shared = needs.shared_bytes + shared
         observer.compiled(KernelReport(name, Language.CUDA, needs.registers, needs.spill_bytes, total_shared))
         observer.launch(name, [each for each in args if isinstance(each, torch.Tensor)], run)

@@ -1,58 +1,35 @@
 """What the compiler made of a kernel, and the launches that the driver would refuse."""
 
 import math
-import re
 import struct
 from functools import cache
 
-from msgspec import Struct
-
 from kernelhone.cuda import Binary, Extent
+from kernelhone.harness.gpus import GRID_LIMITS, WARP, warps_with
+from kernelhone.harness.kernels import ptxas
 from kernelhone.records.task import Gpu
 
-_GRID = (2**31 - 1, 65535, 65535)
-_BLOCK = (1024, 1024, 64)
+_BLOCK_LIMITS = (1024, 1024, 64)
 _MAX_THREADS = 0x05  # EIATTR_MAX_THREADS, the cubin's record of __launch_bounds__
 
 
-class Resources(Struct, frozen=True):
-    registers: int
-    spill_bytes: int
-    stack_bytes: int
-    shared_bytes: int
-    max_threads: int
-
-
 @cache
-def resources(binary: Binary, name: str) -> Resources:
-    symbol = binary.symbols[name]
-    report = binary.log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry")[0]
-
-    def figure(unit: str) -> int:
-        found = re.search(rf"(\d+) {unit}", report)
-        return int(found[1]) if found else 0
-
-    return Resources(
-        registers=figure("registers"),
-        spill_bytes=figure("bytes spill stores"),
-        stack_bytes=figure("bytes stack frame"),
-        shared_bytes=figure("bytes smem"),
-        max_threads=_launch_bound(_section(binary.cubin, f".nv.info.{symbol}")),
-    )
+def resources(binary: Binary, name: str) -> ptxas.Resources:
+    return dict(ptxas.resources(binary.log))[binary.symbols[name]]
 
 
-def refusal(needs: Resources, gpu: Gpu, grid: Extent, block: Extent, dynamic_shared: int) -> str | None:
-    for what, extent, most in ("grid", grid, _GRID), ("block", block, _BLOCK):
+def refusal(
+    binary: Binary, name: str, gpu: Gpu, grid: Extent, block: Extent, dynamic_shared: int
+) -> str | None:
+    for what, extent, most in ("grid", grid, GRID_LIMITS), ("block", block, _BLOCK_LIMITS):
         if not all(1 <= size <= limit for size, limit in zip(extent, most, strict=True)):
             return f"the {what} {extent} is not between (1, 1, 1) and {most}"
-    threads = math.prod(block)
+    threads, needs = math.prod(block), resources(binary, name)
     if threads > 1024:
         return f"the block {block} has {threads} threads, and the most is 1024"
-    if threads > needs.max_threads:
-        return f"the block has {threads} threads, but __launch_bounds__ allows {needs.max_threads}"
-    # A warp's registers come in units of 256, from one of the four quarters of the register file.
-    fitting = 4 * (16384 // (math.ceil(needs.registers / 8) * 256)) * 32
-    if threads > fitting:
+    if threads > (bound := _launch_bound(binary, name)):
+        return f"the block has {threads} threads, but __launch_bounds__ allows {bound}"
+    if threads > (fitting := WARP * warps_with(needs.registers)):
         return (
             f"its {needs.registers} registers allow {fitting} threads in a block, not {threads}. "
             f"Launch fewer, or declare __launch_bounds__({threads})"
@@ -75,9 +52,10 @@ def _section(elf: bytes, name: str) -> bytes:
     )
 
 
-def _launch_bound(info: bytes) -> int:
+@cache
+def _launch_bound(binary: Binary, name: str) -> int:
     """Each record is a format, an attribute, and either a value or (format 4) the length of one."""
-    at = 0
+    info, at = _section(binary.cubin, f".nv.info.{binary.symbols[name]}"), 0
     while at < len(info):
         form, attribute, length = struct.unpack_from("<BBH", info, at)
         if attribute == _MAX_THREADS:

@@ -17,6 +17,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
+from kernelhone.harness.gpus import GRID_LIMITS
 from kernelhone.harness.kernels.observer import Observer
 from kernelhone.harness.kernels.triton import autotune, builds, diagnostics, emulator
 from kernelhone.harness.kernels.triton.arguments import tensors_in
@@ -27,7 +28,6 @@ from kernelhone.records.task import Gpu, Language
 
 Grid = tuple[int, ...]
 
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _HANDLES = 6  # the arguments of a launcher that lie between the grid and the kernel's own
 
 
@@ -110,8 +110,8 @@ class _Hooks:
     def _validate(self, kernel: CompiledKernel, grid: Grid, tensors: list[torch.Tensor]) -> None:
         # The emulator's own tensors are on the CPU, but the rehearsal shows which were left there.
         devices = {tensor.device.type for tensor in tensors}
-        if not all(0 <= size <= limit for size, limit in zip(grid, _GRID_LIMITS, strict=True)):
-            problem = f"its grid is {grid}, and CUDA allows at most {_GRID_LIMITS}"
+        if not all(0 <= size <= limit for size, limit in zip(grid, GRID_LIMITS, strict=True)):
+            problem = f"its grid is {grid}, and CUDA allows at most {GRID_LIMITS}"
         elif devices == {"cpu", "meta"}:
             problem = "one of its tensors is on the CPU. Create it with device=x.device"
         elif kernel.metadata.global_scratch_size and _has_no_allocator():
