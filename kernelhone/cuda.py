@@ -155,12 +155,10 @@ class Parameter(NamedTuple):
 
     def problem(self, value: object) -> Exception | None:
         if self.pointer:
+            if value is None:
+                return None
             if not isinstance(value, torch.Tensor):
-                return (
-                    None
-                    if value is None
-                    else TypeError(f"takes a tensor or None, not {type(value).__name__}")
-                )
+                return TypeError(f"takes a tensor or None, not {type(value).__name__}")
             if value.dtype not in self.type.dtypes:
                 return TypeError(f"points to {self.type.name}, but the tensor is {value.dtype}")
             return None if value.is_cuda else TypeError(_NOT_CUDA)

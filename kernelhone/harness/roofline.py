@@ -9,8 +9,8 @@ from kernelhone.harness.messages import Launch, Watched
 from kernelhone.records.evaluation import Estimate
 from kernelhone.records.task import Gpu, OperationCost, Roofline
 from kernelhone.tasks.cost import Operation
+from kernelhone.tasks.footprint import Footprint
 from kernelhone.tasks.promotion import may_use_tf32
-from kernelhone.tasks.resize import Footprint
 
 
 def least_work(reference: Footprint, gpu: Gpu) -> Roofline:

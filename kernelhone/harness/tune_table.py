@@ -10,7 +10,7 @@ MOST_CONFIGURATIONS = 48
 
 
 def configurations(source: str) -> list[Constants]:
-    """Every combination in the table, or a fixed sample of them. None if there is no sound table."""
+    """Every combination in the table, or a fixed sample of them. Empty if there is no sound table."""
     assigned = _assignments(source)
     try:
         table = ast.literal_eval(assigned["TUNE"])
@@ -40,16 +40,12 @@ def filled(source: str, constants: Constants) -> str:
     """The source with only those values changed."""
     assigned = _assignments(source)
     lines = source.encode().splitlines(keepends=True)  # the parser counts columns in bytes
-    for name in sorted(
-        constants, key=lambda name: (assigned[name].lineno, assigned[name].col_offset), reverse=True
-    ):
+    places = {name: (assigned[name].lineno, assigned[name].col_offset) for name in constants}
+    for name in sorted(constants, key=places.__getitem__, reverse=True):
         node = assigned[name]
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-        lines[first : last + 1] = [
-            lines[first][: node.col_offset]
-            + repr(constants[name]).encode()
-            + lines[last][node.end_col_offset :]
-        ]
+        before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
+        lines[first : last + 1] = [before + repr(constants[name]).encode() + after]
     return b"".join(lines).decode()
 
 

@@ -14,7 +14,7 @@ class Role(StrEnum):
 
 
 class Template(StrEnum):
-    """What the coder is asked to do. Each names a file in `kernelhone/prompts`."""
+    """What the coder is asked to do. Each names a file in `kernelhone/prompts/templates`."""
 
     DRAFT = "draft"  # no parent
     REPAIR = "repair"  # one failed parent

@@ -31,29 +31,24 @@ BLOCK_LIMITS = {
     "shared memory": "launch__occupancy_limit_shared_mem",
     "blocks per SM": "launch__occupancy_limit_blocks",
 }
-# The cycles that a warp waits for each instruction that it issues, by what it waits for.
+# What a warp can wait for, with its name in a metric and in the source page's column.
+_WAITS = {
+    "global memory": ("long_scoreboard", "long_sb"),
+    "shared memory or special functions": ("short_scoreboard", "short_sb"),
+    "a barrier": ("barrier", "barrier"),
+    "the global memory queue": ("lg_throttle", "lg"),
+    "the shared memory queue": ("mio_throttle", "mio"),
+    "the texture and FP64 queue": ("tex_throttle", "tex"),
+    "a busy math pipe": ("math_pipe_throttle", "math"),
+    "an earlier instruction": ("wait", "wait"),
+}
+# The cycles that a warp waits for each instruction that it issues.
 STALLS = {
     meaning: f"smsp__average_warps_issue_stalled_{name}_per_issue_active.ratio"
-    for name, meaning in {
-        "long_scoreboard": "global memory",
-        "short_scoreboard": "shared memory or special functions",
-        "barrier": "a barrier",
-        "lg_throttle": "the global memory queue",
-        "mio_throttle": "the shared memory queue",
-        "tex_throttle": "the texture and FP64 queue",
-        "math_pipe_throttle": "a busy math pipe",
-        "wait": "an earlier instruction",
-    }.items()
+    for meaning, (name, _) in _WAITS.items()
 }
 STALL_TOTAL = "smsp__average_warp_latency_per_inst_issued.ratio"
-# The same, by the source page's column.
-LINE_STALLS = dict(
-    zip(
-        (f"stall_{name}" for name in ("long_sb", "short_sb", "barrier", "lg", "mio", "tex", "math", "wait")),
-        STALLS,
-        strict=True,
-    )
-)
+LINE_STALLS = {f"stall_{column}": meaning for meaning, (_, column) in _WAITS.items()}
 
 STORED = (
     *(DURATION, COMPUTE, MEMORY, DRAM, DRAM_RATE, L2, L2_HITS, L1_HITS, TENSOR, FMA, FP64, ISSUE),

@@ -48,9 +48,8 @@ def _unsteady(trial: Trial) -> str | None:
         if not isinstance(other, torch.Tensor) or describe(other) != describe(own):
             return name
         spread = tolerance.allowance(other, own, tf32=False)
-        if spread.norm > tolerance.SLACK * spread.floor * spread.scale or not (
-            spread.floor or own.equal(other)
-        ):
+        steady = spread.floor or own.equal(other)  # integers have no floor
+        if not steady or spread.norm > tolerance.SLACK * spread.floor * spread.scale:
             return name
     return None
 

@@ -103,12 +103,8 @@ def _counted(
         flops, arithmetic = 4 * args[bool(args[7])].numel() * math.prod(args[2].shape[1:]), args[0].numel()
     elif name.startswith("_scaled_dot_product"):
         query, key, value = args[name.endswith("backward") :][:3]
-        flops = (
-            (1 if causal else 2)
-            * math.prod(query.shape[:-1])
-            * key.shape[-2]
-            * (query.shape[-1] + value.shape[-1])
-        )
+        scores = math.prod(query.shape[:-1]) * key.shape[-2]
+        flops = (1 if causal else 2) * scores * (query.shape[-1] + value.shape[-1])
     elif name in _MOVES:
         arithmetic = 0
     elif name.endswith(_THREE_PASSES) or "batch_norm" in name:

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 import cloudpickle
@@ -51,11 +52,8 @@ class Task:
             constants.require_computable(self.tree)
             self.sizes = constants.declared(self.tree)
             # Imported modules are cached, so they must not first run on the meta device.
-            imports: list[ast.stmt] = [
-                n for n in self.tree.body if isinstance(n, ast.Import | ast.ImportFrom)
-            ]
-            first_use = next((n.lineno for n in self.tree.body if _edits_path(n)), sys.maxsize)
-            early: list[ast.stmt] = [node for node in imports if node.lineno < first_use]
+            unedited = takewhile(lambda node: not _edits_path(node), self.tree.body)
+            early: list[ast.stmt] = [n for n in unedited if isinstance(n, ast.Import | ast.ImportFrom)]
             exec(compile(ast.Module(early, []), str(path), "exec"), {"__name__": "kernelhone_task"})
 
     def at(self, sizes: Mapping[str, int], device: str = "cpu") -> "Instance":

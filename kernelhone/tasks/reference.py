@@ -85,6 +85,10 @@ class Trial:
         }
 
     @property
+    def has_weights(self) -> bool:
+        return len(self.before) > len(self.inputs)
+
+    @property
     def is_large(self) -> bool:
         """Whether referee and worker should take turns with the device's memory."""
         return size_in_bytes([*self.inputs, *self.answers.values()]) > 1 << 28
@@ -130,11 +134,8 @@ class Trial:
                 output = step(Call.join(self.skeleton, copies), model)
         result = dict(leaves(output)) | named_inputs(copies) | named_weights(weights(model))
         for name, before in self.before.items():
-            if (
-                not exact
-                and isinstance(after := result.get(name), torch.Tensor)
-                and tolerance.identical(after, before)
-            ):
+            after = result.get(name)
+            if not exact and isinstance(after, torch.Tensor) and tolerance.identical(after, before):
                 result[name] = before  # marks it as unchanged, and frees the copy
                 if name.startswith("self."):
                     after.data = before.data

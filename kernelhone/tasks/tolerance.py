@@ -48,9 +48,8 @@ class Allowance(NamedTuple):
         """The rule for each element."""
         if not self.floor:
             return got == truth
-        return (got - truth).abs() <= (SLACK * self.floor * (truth.abs() + self.rms)).clamp_(
-            min=SLACK * self.peak
-        )
+        most = (SLACK * self.floor * (truth.abs() + self.rms)).clamp_(min=SLACK * self.peak)
+        return (got - truth).abs() <= most
 
     def pooled(self, other: "Allowance") -> "Allowance":
         return self._replace(norm=max(self.norm, other.norm), peak=max(self.peak, other.peak))
@@ -133,13 +132,8 @@ def _at_limit(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def _chunks(*tensors: torch.Tensor) -> Iterator[tuple[int, list[torch.Tensor]]]:
     flat = [tensor.reshape(-1) for tensor in tensors]
-    dtype = (
-        torch.complex128
-        if flat[0].is_complex()
-        else torch.float64
-        if flat[0].is_floating_point()
-        else torch.int64
-    )
+    real = torch.float64 if flat[0].is_floating_point() else torch.int64
+    dtype = torch.complex128 if flat[0].is_complex() else real
     for start in range(0, flat[0].numel(), _CHUNK):
         yield start, [tensor[start : start + _CHUNK].to(dtype) for tensor in flat]
 

@@ -106,9 +106,8 @@ def randomise(model: nn.Module, positive: bool) -> None:
         if name in parameters and sum(size > 1 for size in tensor.shape) > 1 and not _is_flat(tensor):
             values = _normal(tensor) / math.sqrt(tensor.numel() / tensor.shape[0])
         elif name in parameters or name.endswith("_mean"):
-            values = _normal(tensor) / 2 + (
-                name.endswith(("weight", "scale", "gamma")) or bool(tensor.flatten()[0] == 1)
-            )
+            is_gain = name.endswith(("weight", "scale", "gamma")) or bool(tensor.flatten()[0] == 1)
+            values = _normal(tensor) / 2 + is_gain
         elif name.endswith("_var"):
             values = torch.rand_like(tensor) + 0.5
             values.view(-1)[0] = 0.01  # small enough for a missing epsilon to show

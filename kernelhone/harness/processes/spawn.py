@@ -46,11 +46,8 @@ class Child:
         self._status: int | None = None
         try:
             with far_link, far_lifeline:
-                socket.send_fds(
-                    control,
-                    [msgspec.msgpack.encode(spawn)],
-                    [far_link.fileno(), far_lifeline.fileno(), output],
-                )
+                descriptors = [far_link.fileno(), far_lifeline.fileno(), output]
+                socket.send_fds(control, [msgspec.msgpack.encode(spawn)], descriptors)
             self.pid: int = self._lifeline.receive(int)
         except (Closed, OSError) as error:
             raise SetupError(
@@ -85,17 +82,14 @@ class Template:
     def __init__(self) -> None:
         self.control, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         environment = {name: value for name, value in os.environ.items() if name in _PASSED}
+        descriptors = [far.fileno(), self.control.fileno()]
         with far:
             self._process = subprocess.Popen(
-                [
-                    *command("kernelhone.harness.processes.template"),
-                    str(far.fileno()),
-                    str(self.control.fileno()),
-                ],
+                [*command("kernelhone.harness.processes.template"), *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 stdout=2,  # whatever a task prints is no part of our output
                 env=environment | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"},
-                pass_fds=[far.fileno(), self.control.fileno()],
+                pass_fds=descriptors,
                 start_new_session=True,
             )
         self._used = False

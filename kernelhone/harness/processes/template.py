@@ -71,9 +71,8 @@ class _Server:
             self.selector.register(source, selectors.EVENT_READ)
         while True:
             key, _ = self.selector.select()[0]
-            if key.fileobj is sys.stdin or (
-                key.fileobj is self.woken and signal.SIGTERM in self.woken.recv(4096)
-            ):
+            terminated = key.fileobj is self.woken and signal.SIGTERM in self.woken.recv(4096)
+            if terminated or key.fileobj is sys.stdin:
                 return
             if key.fileobj is self.control:
                 self._fork()
@@ -128,12 +127,8 @@ class _Server:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            for each in (
-                self.control,
-                self.woken,
-                self.waker,
-                *(each.link for each in self.lifelines.values()),
-            ):
+            links = [lifeline.link for lifeline in self.lifelines.values()]
+            for each in (self.control, self.woken, self.waker, *links):
                 each.close()
             # The channel is standard input, the one descriptor that a profiler is sure to pass on.
             for descriptor, stream in ((link, 0), (output, 1), (output, 2)):

@@ -26,9 +26,8 @@ def collect(run: Run, evaluation: Evaluation, info: TaskInfo, machine: Machine, 
         launches = _traced(run, gpu, scratch)
     if not launches:
         source, remedy = Source.COMPILER, f"{remedy} torch.profiler saw no kernel either."
-    kernels = _by_kernel(launches, evaluation.kernels) or [
-        _compiled(each, gpu) for each in evaluation.kernels
-    ]
+    compiled = [_compiled(each, gpu) for each in evaluation.kernels]
+    kernels = _by_kernel(launches, evaluation.kernels) or compiled
     timed = next((each for each in evaluation.measurements if each.sizes == info.sizes), None)
     ms = timed.ms.median if timed else None
     whole = 0 < len(launches) != nsight.MAX_LAUNCHES

@@ -18,8 +18,6 @@ from kernelhone.tasks.tolerance import Allowance
 from kernelhone.tasks.variants import Variant
 
 _MOST_EMULATED_SECONDS = 5  # for one call at a size that may be too large for the CPU
-
-
 _NO_TRUTH = (
     "The reference does not run in float64 at every size. Where it does not, it was compared as written, "
     "at the relative allowance of a smaller size."
@@ -102,9 +100,7 @@ class Checks:
     def _attempt(self, reference: Reference, trial: Trial, in_place: bool, first: bool) -> list[str]:
         """Make one call, and return the names of what it checked."""
         shapes = _listed([list(tensor.shape) for tensor in trial.inputs])
-        weighted = len(trial.before) > len(trial.inputs) and (
-            reference.randomised or trial.variant.new_weights
-        )
+        weighted = trial.has_weights and (reference.randomised or trial.variant.new_weights)
         label = f"{trial.variant} inputs of shape {shapes}{' and random weights' if weighted else ''}"
         try:
             with self._explained(f"On {label} (seed {trial.seed})"):
@@ -114,10 +110,8 @@ class Checks:
                 raise
             if not trial.variant.transposed:
                 verdict = Verdict.REJECTED if isinstance(declined, _FellBack) else Verdict.INCORRECT
-                raise Refusal(
-                    verdict,
-                    f"On {label}, after it had accepted that shape: {declined.reason}",
-                ) from None
+                reason = f"On {label}, after it had accepted that shape: {declined.reason}"
+                raise Refusal(verdict, reason) from None
             self.findings.declined.append(f"{shapes}, transposed: {declined.reason}")
             return []
         reference.advance(trial)
@@ -143,9 +137,8 @@ class Checks:
             self.findings.note(_NO_TRUTH)
         else:
             self.relative[trial.variant.values] = trial.allowances
-        if not trial.variant.transposed and (
-            left := work.left_to_pytorch(trial.own.operations, watched.operations)
-        ):
+        left = work.left_to_pytorch(trial.own.operations, watched.operations)
+        if left and not trial.variant.transposed:
             raise Refusal(Verdict.REJECTED, left)
         if work.barely_touched(trial, watched.launches):
             raise Refusal(Verdict.REJECTED, work.SLIVER)
@@ -154,12 +147,11 @@ class Checks:
 
     def _emulate(self, sizes: Sizes) -> bool:
         """False if it ran out of time at a size where the CPU's slowness, and not a hang, may be why."""
-        first, footprint = self.accepted[0], self.setting.footprint
+        first = self.accepted[0]
+        load, first_load = self.setting.footprint(sizes).load, self.setting.footprint(first).load
         growth = [size / max(first[name], 1) for name, size in sizes.items()]
-        at_worst = self._quickest * max(footprint(sizes).load / max(footprint(first).load, 1), *growth, 1)
-        doubtful = (
-            at_worst > self.setting.options.timeout / 4 and footprint(sizes).load > footprint(first).load
-        )
+        at_worst = self._quickest * max(load / max(first_load, 1), *growth, 1)
+        doubtful = at_worst > self.setting.options.timeout / 4 and load > first_load
         try:
             with self.worker.limited(_MOST_EMULATED_SECONDS if doubtful else math.inf):
                 self._at(sizes, _while_quick(variants.BRIEF))
@@ -173,7 +165,7 @@ class Checks:
         if self._unmatched:
             names = ", ".join(self._unmatched[:5])
             return f". ModelNew has no weight of the shape and dtype to hold {names}; repack it in prepare()"
-        if trial.variant.new_weights and len(trial.before) > len(trial.inputs):
+        if trial.variant.new_weights and trial.has_weights:
             return ". The weights had just been replaced: use all of them, and derive copies in prepare()"
         if trial.variant == variants.SIGNED:
             return ". Such inputs have no sign, range or structure that get_inputs() may give its own"

@@ -40,14 +40,13 @@ class Findings:
         measured = self.measurements if correct else []
         if correct and not measured:
             self._note_gaps()
+        speedups = [each.speedups["eager"].median for each in measured]
         return Evaluation(
             verdict=verdict,
             reason=reason,
             device=self.setting.device.name,
             target=self.setting.target.name,
-            speedup=statistics.geometric_mean(each.speedups["eager"].median for each in measured)
-            if measured
-            else None,
+            speedup=statistics.geometric_mean(speedups) if speedups else None,
             kernels=self.kernels,
             checked=self.checked,
             declined=self.declined,
@@ -59,17 +58,13 @@ class Findings:
         )
 
     def _note_gaps(self) -> None:
+        ran = {name for name, _ in self._largest}
         if not self.rehearsed:
             self.note(
                 "A call needs real values, so nothing was compiled or estimated at the task's own sizes."
             )
-        elif unrun := {launch.name for launch in self.rehearsed.launches} - {
-            name for name, _ in self._largest
-        }:
-            self.note(
-                f"Compiled but not run, because only larger sizes use them: {', '.join(sorted(unrun))}."
-            )
-
+        elif unrun := sorted({launch.name for launch in self.rehearsed.launches} - ran):
+            self.note(f"Compiled but not run, because only larger sizes use them: {', '.join(unrun)}.")
         in_cuda = any(kernel.language is Language.CUDA for kernel in self.kernels)
         operations = self.setting.footprint(self.setting.declared).operations
         if in_cuda and any(each.elements >= 2**31 for each in operations):

@@ -51,27 +51,24 @@ class Worker:
         self._buffer = torch.empty(0, dtype=torch.uint8, device=device.kind)
         self._seconds = self._deadline = float(_OUR_SECONDS)
         self._started = time.monotonic()
-        self._limits = (
-            Limits(memory_bytes=MACHINE_BYTES) if prefix else Limits()
-        )  # ncu copies the GPU's memory
+        # Nsight Compute copies the GPU's memory to the host.
+        self._limits = Limits(memory_bytes=MACHINE_BYTES) if prefix else Limits()
         self._output = tempfile.TemporaryFile(dir=setting.root)  # noqa: SIM115
         gpu = {VISIBLE: os.environ[VISIBLE]} if VISIBLE in os.environ else {}
         spawn = Spawn("worker", list(prefix), gpu | dict(environment))
         self._child = Child(setting.control, spawn, self._output.fileno())
         self._child.channel.most_bytes = _MOST_MESSAGE_BYTES
         self._child.channel.poll_with(self._waiting)
-        readable = [str(path) for path in (setting.task.path, *setting.imported.values())]
-        # The CPU checks bounds exactly, and guard bands would hide an overrun from a sanitizer.
-        guarded = device.kind == "cuda" and not prefix
         setup = messages.Setup(
-            str(scratch),
-            device.kind,
-            setting.target,
-            setting.options.precision,
-            setting.task.search_path,
-            readable,
-            not setting.options.unconfined,
-            guarded,
+            scratch=str(scratch),
+            device=device.kind,
+            target=setting.target,
+            precision=setting.options.precision,
+            roots=setting.task.search_path,
+            readable=[str(path) for path in (setting.task.path, *setting.imported.values())],
+            confined=not setting.options.unconfined,
+            # The CPU checks bounds exactly, and guard bands would hide an overrun from a sanitizer.
+            guarded=device.kind == "cuda" and not prefix,
         )
         try:
             self.ask(setup, messages.Done)
@@ -137,13 +134,9 @@ class Worker:
         if not isinstance(answer, messages.Failed) or answer.verdict is Verdict.CORRECT:
             raise Refusal(Verdict.REJECTED, "It writes to the harness's own channel, which is tampering.")
         reason = answer.reason[:_MOST_REASON]
-        raise (
-            Declined(reason)
-            if answer.declined
-            else Raised(reason)
-            if answer.raised
-            else Refusal(answer.verdict, reason)
-        )
+        if answer.declined:
+            raise Declined(reason)
+        raise Raised(reason) if answer.raised else Refusal(answer.verdict, reason)
 
     @contextmanager
     def limited(self, seconds: float) -> Iterator[None]:
@@ -153,16 +146,14 @@ class Worker:
         finally:
             self._seconds = usual
 
-    def pause(self) -> None:
-        self._child.signal(signal.SIGSTOP)
-
     @contextmanager
     def resumed(self) -> Iterator[None]:
+        """Let the worker run, and leave it stopped afterwards."""
         self._child.signal(signal.SIGCONT)
         try:
             yield
         finally:
-            self.pause()
+            self._child.signal(signal.SIGSTOP)
 
     def finish(self, seconds: float = _OUR_SECONDS) -> Finished:
         """Let the worker, and the tool around it, end by themselves."""
@@ -191,10 +182,9 @@ class Worker:
     def _reserve(self, size: int) -> None:
         if size > self._buffer.numel():
             shared = self.device.share(max(size, 1 << 20))
+            order = messages.Attach(shared.buffer.numel(), shared.handle)
             try:
-                self.ask(
-                    messages.Attach(shared.buffer.numel(), shared.handle), messages.Done, shared.descriptor
-                )
+                self.ask(order, messages.Done, shared.descriptor)
             finally:
                 if shared.descriptor is not None:
                     os.close(shared.descriptor)

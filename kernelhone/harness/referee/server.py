@@ -32,8 +32,10 @@ from kernelhone.tasks.footprint import MOST
 from kernelhone.tasks.graph import trace
 from kernelhone.tasks.reference import TORCH_STATE
 
-_PACKAGES = ("kernelhone", "torch", "triton", "cupy-cuda13x", "nvidia-cuda-nvrtc")
-_PACKAGES_OF_CUDA_12 = ("cupy-cuda12x", "nvidia-cuda-nvrtc-cu12")
+_PACKAGES = (
+    *("kernelhone", "torch", "triton"),
+    *("cupy-cuda13x", "nvidia-cuda-nvrtc", "cupy-cuda12x", "nvidia-cuda-nvrtc-cu12"),
+)
 
 
 class Referee:
@@ -62,11 +64,8 @@ class Referee:
         match request:
             case requests.Trace():
                 with TORCH_STATE:
-                    others = [
-                        sizes
-                        for sizes in (*setting.varied, *setting.plans(setting.device))
-                        if sizes != setting.declared
-                    ]
+                    plans = (*setting.varied, *setting.plans(setting.device))
+                    others = [sizes for sizes in plans if sizes != setting.declared]
                     return trace(setting.task, [setting.declared, *others])
             case requests.Evaluate(source):
                 return self.judging.evaluate(source)
@@ -92,13 +91,11 @@ class Referee:
     def _info(self) -> TaskInfo:
         setting = self.setting
         task, footprint = setting.task, setting.footprint(setting.declared)
+        measured: dict[str, float] = {}
         with setting.device.exclusive():
             unusable = self._audit()
-            measured = (
-                time_by_operation(setting.instance(setting.declared, setting.device))
-                if self.judging.timed
-                else {}
-            )
+            if self.judging.timed:
+                measured = time_by_operation(setting.instance(setting.declared, setting.device))
         return TaskInfo(
             name=task.path.stem,
             path=str(task.path),
@@ -133,9 +130,8 @@ def serve(channel: Channel, control: socket.socket, root: Path) -> None:
     with suppress(Closed):
         _reply(channel, opened, channel.receive(requests.Open))
         while True:
-            threading.Thread(
-                target=attend, args=[socket.socket(fileno=channel.receive_descriptor())], daemon=True
-            ).start()
+            link = socket.socket(fileno=channel.receive_descriptor())
+            threading.Thread(target=attend, args=[link], daemon=True).start()
 
 
 def _reply(channel: Channel, answer: Callable[..., object], request: object) -> None:
@@ -145,17 +141,11 @@ def _reply(channel: Channel, answer: Callable[..., object], request: object) -> 
     except KernelhoneError as error:
         channel.send(Problem(str(error), of_task=isinstance(error, UsageError)))
     except torch.OutOfMemoryError:
-        channel.send(
-            Problem(
-                "The GPU has too little free memory for this task. Lower its sizes with --set.", of_task=False
-            )
-        )
+        message = "The GPU has too little free memory for this task. Lower its sizes with --set."
+        channel.send(Problem(message, of_task=False))
     except Exception:
-        channel.send(
-            Problem(
-                f"The harness failed, which is a bug in kernelhone:\n{traceback.format_exc()}", of_task=False
-            )
-        )
+        message = f"The harness failed, which is a bug in kernelhone:\n{traceback.format_exc()}"
+        channel.send(Problem(message, of_task=False))
     else:
         channel.send(None)
         channel.send(result)
@@ -172,7 +162,7 @@ def _take_gpu(turn: int) -> int:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
-    for package in _PACKAGES + _PACKAGES_OF_CUDA_12:
+    for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

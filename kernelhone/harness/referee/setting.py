@@ -24,10 +24,11 @@ from kernelhone.harness.requests import Open
 from kernelhone.harness.worker.server import TRITON_CACHE
 from kernelhone.records.task import Gpu, Sizes
 from kernelhone.tasks.files import read_source
+from kernelhone.tasks.footprint import MOST, Footprint
 from kernelhone.tasks.load import Instance, Task
 from kernelhone.tasks.modules import set_precision
 from kernelhone.tasks.reference import TORCH_STATE
-from kernelhone.tasks.resize import LARGE, MEDIUM, MOST, SMALL, Footprint, Resizer
+from kernelhone.tasks.resize import LARGE, MEDIUM, SMALL, Resizer
 
 MOST_VARIED = 64
 
@@ -86,9 +87,9 @@ class Setting:
             )
 
     def seed(self) -> int:
-        return (
-            random.SystemRandom().randrange(1 << 31) if self.options.seed is None else self.options.seed
-        ) % (1 << 62)
+        if self.options.seed is None:
+            return random.SystemRandom().randrange(1 << 31)
+        return self.options.seed % (1 << 62)
 
     def sources(self) -> dict[str, str]:
         return {name: read_source(path) for name, path in self.imported.items()}
@@ -143,16 +144,10 @@ class Setting:
             sizes if resizer.load(sizes) <= LARGE else self.small | {name: sizes[name] for name in vary}
             for sizes in self.varied
         ]
-        extra = [
-            sizes
-            for sizes in (resizer.shrunk(MEDIUM), *resizer.wide(), *asked)
-            if resizer.load(sizes) <= LARGE
-        ]
-        return [
-            sizes
-            for sizes in _distinct([self.small, resizer.odd(self.small), *extra])
-            if resizer.load(sizes) <= 4 * MOST
-        ]
+        larger = (resizer.shrunk(MEDIUM), *resizer.wide(), *asked)
+        extra = [sizes for sizes in larger if resizer.load(sizes) <= LARGE]
+        plans = _distinct([self.small, resizer.odd(self.small), *extra])
+        return [sizes for sizes in plans if resizer.load(sizes) <= 4 * MOST]
 
 
 def _check_sizes(task: Task, asked: Mapping[str, list[int]]) -> None:
@@ -163,7 +158,7 @@ def _check_sizes(task: Task, asked: Mapping[str, list[int]]) -> None:
             )
             raise TaskError(f"{task.path.name} has no size named {name}. {known}")
         if task.sizes[name] > 1 and min(values, default=0) < 0:
-            raise TaskError(f"{name} cannot be {min(values, default='empty')}.")
+            raise TaskError(f"{name} cannot be {min(values)}.")
 
 
 def _distinct(plans: list[Sizes]) -> list[Sizes]:

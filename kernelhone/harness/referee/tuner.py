@@ -66,38 +66,24 @@ def _heats(judging: Judging, sources: list[str], scratch: Path) -> Iterator[tupl
             while waiting:
                 source = waiting.pop(0)
                 entrants = (_entrant(judging, worker, source, sizes, 0) for sizes in judging.setting.varied)
-                yield (
-                    source,
-                    statistics.geometric_mean(
-                        min(block(entrant) for _ in range(_HEAT_BLOCKS)) for entrant in entrants
-                    ),
-                )
+                quickest = [min(block(entrant) for _ in range(_HEAT_BLOCKS)) for entrant in entrants]
+                yield source, statistics.geometric_mean(quickest)
 
 
 def _final(judging: Judging, source: str, finalists: list[str], scratch: Path) -> list[str]:
     """Those that are faster than `source` beyond doubt, the fastest first."""
     if not finalists:
         return []
-    setting = judging.setting
+    setting, sources, races = judging.setting, [source, *finalists], []
     try:
         with Worker(setting, setting.device, scratch) as worker:
-            races = [
-                race(
-                    {
-                        each: _entrant(judging, worker, each, sizes, index)
-                        for index, each in enumerate([source, *finalists])
-                    }
-                )
-                for sizes in setting.varied
-            ]
+            for sizes in setting.varied:
+                entrants = (_entrant(judging, worker, each, sizes, i) for i, each in enumerate(sources))
+                races.append(race(dict(zip(sources, entrants, strict=True))))
     except Refusal:
         return []
-    times = {
-        each: [
-            statistics.geometric_mean(blocks) for blocks in zip(*(one[each] for one in races), strict=True)
-        ]
-        for each in races[0]
-    }
+    rounds = {each: zip(*(one[each] for one in races), strict=True) for each in sources}
+    times = {each: list(map(statistics.geometric_mean, rounds[each])) for each in sources}
     gains = {each: speedup(times[source], times[each]) for each in finalists}
     return sorted((each for each in finalists if gains[each].low > 1), key=lambda each: -gains[each].median)
 

@@ -70,11 +70,11 @@ class Memory:
         return None
 
     def _guards(self, size: int) -> bool:
-        return self._guarded and 0 < size <= _MOST_GUARDED_BYTES - sum(
-            whole.numel() for _, whole in self._bands
-        )
+        held = sum(whole.numel() for _, whole in self._bands)
+        return self._guarded and 0 < size <= _MOST_GUARDED_BYTES - held
 
     def _poison(self, tensor: torch.Tensor) -> None:
         """NaN on one call and a huge number on the next, since `fmaxf` and comparisons swallow NaN."""
         raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-        raw.fill_(self._calls % 2 if tensor.dtype is torch.bool else 0xFF if self._calls % 2 else 0x7B)
+        fills = (0, 1) if tensor.dtype is torch.bool else (0x7B, 0xFF)
+        raw.fill_(fills[self._calls % 2])

@@ -95,10 +95,10 @@ def _computed(before: list[torch.Tensor], after: Sequence[torch.Tensor]) -> bool
     known = [_moments(tensor) for tensor in before]
     for old, new in zip(before, after, strict=True):
         written = (old != new) & (new == new)  # poison that is still there is NaN
-        if written.any() and not any(
-            torch.allclose(_moments(new), each, rtol=1e-6, atol=0) for each in known
-        ):
-            return True
+        if written.any():
+            moments = _moments(new)
+            if not any(torch.allclose(moments, each, rtol=1e-6, atol=0) for each in known):
+                return True
     return False
 
 

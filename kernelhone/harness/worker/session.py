@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ class Session:
         self.inputs: list[torch.Tensor] = []
         self.weights: dict[str, torch.Tensor] = {}
         self.output: Any = None
-        self.timed = False  # the last call was
+        self.timed = False  # whether the last call was timed
         self.earlier: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # outputs so far, and copies
         set_precision(setup.precision)
 
@@ -134,7 +135,7 @@ class Session:
     def collect(self, order: messages.Collect) -> messages.Collected:
         self.seal.check()
         with blamed():
-            found = dict(leaf for leaf, _ in zip(leaves(self.output), range(_MOST_LEAVES), strict=False))
+            found = dict(islice(leaves(self.output), _MOST_LEAVES))
         outputs = {name: self._plain(name, leaf) for name, leaf in found.items() if not isinstance(leaf, str)}
         given = named_inputs(self.inputs) | named_weights(self.candidates[self.current].weights())
         slots = exchange.write(
@@ -143,9 +144,8 @@ class Session:
         self.device.synchronize()
         storages = {tensor.untyped_storage().data_ptr() for tensor in given.values()}
         new = {name: t for name, t in outputs.items() if t.untyped_storage().data_ptr() not in storages}
-        collected = messages.Collected(
-            slots, {n: w for n, w in found.items() if isinstance(w, str)}, size_in_bytes(new.values())
-        )
+        words = {name: leaf for name, leaf in found.items() if isinstance(leaf, str)}
+        collected = messages.Collected(slots, words, size_in_bytes(new.values()))
         if order.release:
             del found, outputs, given, new
             self._forget()

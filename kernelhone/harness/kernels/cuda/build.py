@@ -16,16 +16,8 @@ from kernelhone.harness.kernels.build_cache import user_cache
 HERE = Path(__file__).parent
 _COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-strict-aliasing"]
 _KERNEL = [
-    *(
-        "-O1",
-        "-gdwarf-4",
-        "-g1",
-        "-fwhole-program",
-        "-fwrapv",
-        "-fsigned-char",
-        "-fpermissive",
-        "-Wno-narrowing",
-    ),
+    *("-O1", "-gdwarf-4", "-g1", "-fwhole-program"),
+    *("-fwrapv", "-fsigned-char", "-fpermissive", "-Wno-narrowing"),
     *("-fno-math-errno", "-fno-threadsafe-statics", "-fno-stack-protector", "-fno-gnu-unique"),
     # These passes would move a load into or out of a branch, or merge two lines into one.
     *("-fno-tree-sink", "-fno-tree-loop-im", "-fno-tree-tail-merge", "-fno-crossjumping"),
@@ -87,12 +79,11 @@ def runtime() -> ctypes.CDLL:
     """Built once for each version of its source. Once it is loaded, forked workers need not read it."""
     compiler, version = _compiler()
     files = [HERE / "include/kernelhone/abi.h", *sorted((HERE / "runtime").iterdir())]
-    digest = hashlib.sha256(
-        repr((version, os.uname().machine, [each.read_bytes() for each in files])).encode()
-    )
+    key = repr((version, os.uname().machine, [each.read_bytes() for each in files]))
+    digest = hashlib.sha256(key.encode()).hexdigest()[:16]
     kept = _cache_folder()
     with tempfile.TemporaryDirectory(dir=kept) as scratch:
-        library = Path(kept or scratch, f"runtime-{digest.hexdigest()[:16]}.so")
+        library = Path(kept or scratch, f"runtime-{digest}.so")
         if not library.exists():
             built = Path(scratch, "partial.so")
             flags = ["-O2", "-fno-math-errno", "-fvisibility=hidden", "-fcf-protection=none"]

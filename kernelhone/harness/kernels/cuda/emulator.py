@@ -151,17 +151,17 @@ class Program:
         spans = (Span * len(every))(*every)
         self._launches[name] += 1
         launch = Launch(
-            *(
-                self._entries[name],
-                arguments.table,
-                grid,
-                block,
-                spans,
-                len(spans),
-                self._image,
-                self._image_size,
-            ),
-            *(self._shared_lines, len(self._shared_lines), self._launches[name] - 1),
+            entry=self._entries[name],
+            arguments=arguments.table,
+            grid=grid,
+            block=block,
+            spans=spans,
+            span_count=len(spans),
+            image=self._image,
+            image_size=self._image_size,
+            shared_lines=self._shared_lines,
+            line_count=len(self._shared_lines),
+            poison=self._launches[name] - 1,
         )
         with _running:
             verdict = _VERDICTS[self._runtime.kernelhone_run(ctypes.byref(launch))]

@@ -74,11 +74,9 @@ def load(
 ) -> Array:
     element = op.outputs[0].element
     dtype = stored_as(element)
-    shape = (
-        pointers.shape
-        if mask is None
-        else np.broadcast(pointers, mask, mask if other is None else other).shape
-    )
+    shape = pointers.shape
+    if mask is not None:
+        shape = np.broadcast(pointers, mask, mask if other is None else other).shape
     lanes = _Lanes(frame, shape, mask)
     values = np.zeros(math.prod(shape) if lanes.mask is None else np.count_nonzero(lanes.mask), dtype)
     for buffer, index, part in lanes.reach(pointers, element, "reads"):

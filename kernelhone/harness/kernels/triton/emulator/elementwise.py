@@ -110,10 +110,10 @@ def _unrounded(op: Op) -> Function:
             return lambda x: saturated(x, f"{kind}{held_as(element).itemsize}")
         case "bitcast":
             return lambda x: decode(encode(x, op.inputs[0].element).view(stored_as(element)), element)
+        case "fp_to_fp" if op.attributes.get("rounding") == "0":
+            return lambda x: _towards_zero(x, element)
         case "fp_to_fp":
-            return (
-                (lambda x: _towards_zero(x, element)) if op.attributes.get("rounding") == "0" else np.asarray
-            )
+            return np.asarray
         case "cmpi":
             return _INTEGER_TESTS[op.number("predicate")]
         case "cmpf":

@@ -20,6 +20,9 @@ class Launch(Struct):
 class Frame(dict[str, Array]):
     """Values by name. A frame for some of another's programs fetches their share of a value on first use."""
 
+    _parent: "Frame"
+    _rows: Array
+
     def __init__(self, launch: Launch, programs: Array) -> None:
         self.launch, self.programs = launch, programs
 
@@ -27,9 +30,6 @@ class Frame(dict[str, Array]):
         frame = Frame(self.launch, self.programs[rows])
         frame._parent, frame._rows = self, rows
         return frame
-
-    _parent: "Frame"
-    _rows: Array
 
     def __missing__(self, name: str) -> Array:
         value = self[name] = share(self._parent[name], self._rows)

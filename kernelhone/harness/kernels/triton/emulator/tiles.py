@@ -31,14 +31,12 @@ def prepare(op: Op) -> Function | None:
     shape = op.outputs[0].shape
     match op.name:
         case "arith.constant" | "ub.poison":
-            constant = _constant(
-                op.attributes["value"] if op.name == "arith.constant" else "0", op.outputs[0]
-            )
+            text = op.attributes["value"] if op.name == "arith.constant" else "0"
+            constant = _constant(text, op.outputs[0])
             return lambda: constant
         case "tt.make_range":
-            steps = np.arange(op.number("start"), op.number("end"), dtype=held_as(op.outputs[0].element))[
-                None
-            ]
+            dtype = held_as(op.outputs[0].element)
+            steps = np.arange(op.number("start"), op.number("end"), dtype=dtype)[None]
             return lambda: steps
         case "tt.broadcast":
             return lambda x: x
