@@ -13,6 +13,7 @@ from kernelhone.agent.settings import Settings
 from kernelhone.errors import UsageError
 from kernelhone.records.batch import Entry
 from kernelhone.records.task import TaskInfo
+from kernelhone.tasks import project
 from kernelhone.tasks.files import read_source
 
 
@@ -48,9 +49,11 @@ def changed(entry: Entry) -> bool:
 
 def _stamp(entry: Entry, name: str) -> str:
     """Looks where the task's imports do. A file that is elsewhere counts as changed, until it is loaded."""
-    for root in (Path(entry.path).parent, Path.cwd()):
+    task = Path(entry.path)
+    for root in project.roots(task, Path.cwd()):
         with suppress(UsageError):
-            return digest(read_source(root / name))
+            source = read_source(root / name)
+            return digest(project.with_absolute_imports(source, task) if name == entry.path else source)
     return ""
 
 

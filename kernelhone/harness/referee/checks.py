@@ -140,7 +140,7 @@ class Checks:
         left = work.left_to_pytorch(trial.own.operations, watched.operations)
         if left and not trial.variant.transposed:
             raise Refusal(Verdict.REJECTED, left)
-        if work.barely_touched(trial, watched.launches):
+        if work.barely_touched(trial, watched):
             raise Refusal(Verdict.REJECTED, work.SLIVER)
         if work.copying_counts(trial, watched.operations) or any(each.computes for each in watched.launches):
             self._only_copies = False

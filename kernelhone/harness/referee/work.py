@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelhone.harness.messages import Launch, Mute, Muted, Refusal
+from kernelhone.harness.messages import Mute, Muted, Refusal, Watched
 from kernelhone.harness.referee.remote import Worker
 from kernelhone.harness.sketch import Sketcher
 from kernelhone.records.evaluation import Verdict
@@ -16,7 +16,7 @@ NO_KERNEL = (
     "no remembered answer and no CUDA graph."
 )
 ONLY_COPIES = "Its kernels only copy their input or change nothing, so something else computes the result."
-SLIVER = "Its kernels touch under 1% of the data, so something else computes the result."
+SLIVER = "Its kernels touch under 0.1% of the data, so something else computes the result."
 _UNUSED = "With the kernels left out, the answer is still there, so they do not compute it."
 
 
@@ -26,10 +26,13 @@ def copying_counts(trial: Trial, candidate: Sequence[Operation]) -> bool:
     return not work(trial.own.operations) or work(candidate) < answer / 2
 
 
-def barely_touched(trial: Trial, launches: Sequence[Launch]) -> bool:
-    """Whether the kernels' traffic is a sliver of both the inputs and the answer."""
-    moved = sum(each.argument_bytes if each.bytes_moved is None else each.bytes_moved for each in launches)
-    return 100 * moved < min(size_in_bytes(trial.inputs), size_in_bytes(trial.answers.values()))
+def barely_touched(trial: Trial, watched: Watched) -> bool:
+    """Whether PyTorch makes a whole pass, while the kernels move a sliver of the inputs and the answer."""
+    answer = trial.answers.values()
+    if 2 * sum(each.arithmetic for each in watched.operations) < sum(tensor.numel() for tensor in answer):
+        return False
+    moved = sum(each.bytes_moved or each.argument_bytes for each in watched.launches)
+    return 1000 * moved < min(size_in_bytes(trial.inputs), size_in_bytes(answer))
 
 
 def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> None:
