@@ -5,13 +5,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelhone.harness import timing, tune_table
+from kernelhone.harness import sanitizer, timing, tune_table
 from kernelhone.harness.messages import Refusal
-from kernelhone.harness.referee import tuner
+from kernelhone.harness.referee import tools, tuner
 from kernelhone.harness.referee.baselines import Baselines, Solo
 from kernelhone.harness.referee.judging import Judging
 from kernelhone.harness.worker.memory import Memory
-from scripts.benchmarks.timing import SAME, TASK, TRICKS, raced, rig
+from scripts.benchmarks.timing import SAME, TASK, TRICKS, candidate, raced, rig
 
 
 @pytest.mark.parametrize("count", [6, 12, 40, 400])
@@ -121,3 +121,28 @@ def test_guard_bands_leave_a_tensor_ordinary_and_show_an_overrun(device):
     [(_, whole)] = memory._bands
     whole[tensor.data_ptr() - whole.data_ptr() + tensor.nbytes] = 0
     assert "past the end" in memory.damage()
+
+
+@pytest.mark.cpu
+def test_the_steps_of_a_timed_evaluation_and_its_confirmation(monkeypatch):
+    """They are meant for a GPU, and are run here with an ordinary function as the contender."""
+    monkeypatch.setattr(sanitizer, "find_tool", lambda name: None)
+    with rig(TASK.format(size=4096)) as setting:
+        judging = Judging(setting)
+        judging.timed, judging.baselines = True, Baselines(setting, compiled=False)
+        first = judging.evaluate(TUNABLE)
+        second = judging.confirm(TUNABLE, first)
+    for evaluation in (first, second):
+        assert evaluation.correct and evaluation.estimate is None, evaluation.reason
+        assert evaluation.speedup == pytest.approx(evaluation.measurements[0].speedups["eager"].median)
+    assert second.checked == first.checked and "races were checked on the CPU" in second.notes[0]
+
+
+@pytest.mark.cpu
+def test_a_worker_under_a_tool_runs_nothing_that_was_left_in_the_scratch_folder():
+    source = candidate("print(open('/proc/self/status').read()); return work(x)")
+    with rig(TASK.format(size=64)) as setting, setting.scratch(source) as scratch:
+        (scratch / "nvlog.config").touch()
+        finished = tools.runner(setting, source, scratch, [setting.declared], capture=False)(["env"], {})
+        assert not (scratch / "nvlog.config").exists()
+    assert finished.returncode == 0 and "NoNewPrivs:\t1" in finished.output, finished.output
