@@ -1,3 +1,4 @@
+import mmap
 import os
 import subprocess
 import tempfile
@@ -38,7 +39,8 @@ def test_touched_memory_counts(forked, scratch):
             before = next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) * 1024
         limits = Limits(memory_bytes=before + 32 * MIB)
         within = exceeded(os.getpid(), scratch, limits)
-        held = b"x" * (64 * MIB)
+        held = mmap.mmap(-1, 64 * MIB)  # malloc might reuse pages that are already resident
+        held[:: mmap.PAGESIZE] = b"x" * (len(held) // mmap.PAGESIZE)
         return within, exceeded(os.getpid(), scratch, limits), len(held)
 
     within, beyond, _ = forked(work)
