@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 
 from kernelhone.agent import builtin
+from kernelhone.agent.identity import local_gpus
 from kernelhone.agent.settings import Settings
 from kernelhone.errors import KernelhoneError
 from kernelhone.harness import Bench, Harness
@@ -86,10 +86,7 @@ def _gpu(machine: Machine) -> Finding:
     if machine.has_gpu:
         return Finding("gpu", State.OK, machine.device)
     detail = f"none: kernels are compiled for the {machine.target.name} and checked on the CPU"
-    if (
-        shutil.which("nvidia-smi")
-        and not subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode
-    ):
+    if local_gpus():
         remedy = (
             "The driver lists a GPU that PyTorch cannot use. Check CUDA_VISIBLE_DEVICES, that PyTorch is a "
             "CUDA build, and that the driver is version 580 or later, which CUDA 13 needs. "

@@ -32,13 +32,16 @@ class Checks:
     def __init__(self, worker: Worker, source: str, findings: Findings) -> None:
         self.worker, self.source, self.findings = worker, source, findings
         self.setting = worker.setting
-        self.accepted: list[Sizes] = []
         self.relative: dict[str, dict[str, Allowance]] = {}  # by variant, from the last size with a truth
         self._unmatched: list[str] = []
         self._only_copies = True
         self._fell_back = False
         self._quickest = math.inf  # seconds for one call
         self.out_of_time = False  # the worker is still busy with a call that was given up
+
+    @property
+    def accepted(self) -> list[Sizes]:
+        return [each.sizes for each in self.findings.checked]
 
     def run(self) -> None:
         """The first size that the candidate accepts gets every variant, and the others get a few."""
@@ -89,7 +92,6 @@ class Checks:
             return
         if self._only_copies:
             raise Refusal(Verdict.REJECTED, work.ONLY_COPIES)
-        self.accepted.append(sizes)
         self.findings.checked.append(Checked(sizes, shapes, list(dict.fromkeys(passed))))
 
     def _build(self, sizes: Sizes) -> Reference:

@@ -22,17 +22,20 @@ _UNUSED = "With the kernels left out, the answer is still there, so they do not 
 
 def copying_counts(trial: Trial, candidate: Sequence[Operation]) -> bool:
     """Moving data is the whole job if the reference does no more, or PyTorch only works out indices."""
-    answer = sum(tensor.numel() for tensor in trial.answers.values())
-    return not work(trial.own.operations) or work(candidate) < answer / 2
+    return not work(trial.own.operations) or _short_of_a_pass(work(candidate), trial)
 
 
 def barely_touched(trial: Trial, watched: Watched) -> bool:
     """Whether PyTorch makes a whole pass, while the kernels move a sliver of the inputs and the answer."""
-    answer = trial.answers.values()
-    if 2 * sum(each.arithmetic for each in watched.operations) < sum(tensor.numel() for tensor in answer):
+    if _short_of_a_pass(sum(each.arithmetic for each in watched.operations), trial):
         return False
     moved = sum(each.bytes_moved or each.argument_bytes for each in watched.launches)
-    return 1000 * moved < min(size_in_bytes(trial.inputs), size_in_bytes(answer))
+    return 1000 * moved < min(size_in_bytes(trial.inputs), size_in_bytes(trial.answers.values()))
+
+
+def _short_of_a_pass(operations: int, trial: Trial) -> bool:
+    """Whether this many operations are too few to have computed the answer."""
+    return 2 * operations < sum(tensor.numel() for tensor in trial.answers.values())
 
 
 def require_dependence(worker: Worker, source: str, sizes: Sizes, seed: int) -> None:
