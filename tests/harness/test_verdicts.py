@@ -80,6 +80,7 @@ RIGHT = {
     "one tensor twice": (task("x.abs() + y.abs()", "*[torch.rand(rows, columns)] * 2", signature="x, y"), candidate("assert x is y\nreturn run(x)", signature="x, y")),
     "a dict with None": (task("{'a': x.abs() * 2, 'b': None}"), candidate("return {'b': None, 'a': run(x)}")),
     "small scores between library products": (task("((x @ x.T).abs() * 2) @ x", sizes="rows, columns = 2, 8192"), candidate("return run(x @ x.T) @ x")),
+    "tiny outputs in a zeroed tensor": (task("x.abs() * 1e-12"), candidate("return run(x, out=torch.zeros(x.shape, device=x.device))", "tl.abs(v) * 1e-12")),
     "copies, where the reference does": (task("x.flip(0).flip(1).flip(0)"), candidate("return run(x.flip(1), out=torch.empty(x.shape, device=x.device))", "v")),
 }  # fmt: skip
 
@@ -111,6 +112,7 @@ WRONG = {
     "a cast beside less PyTorch": (task("x * x.sigmoid()"), candidate("return run(nn.functional.silu(x.double()), x, torch.empty_like(x.contiguous()))", "v + 1e-9"), "rejected", "only copy"),
     "one element beside less PyTorch": (task("x * x.sigmoid()"), candidate("y = nn.functional.silu(x).contiguous()\ny[0, 0] = run(x[:1, :1])[0, 0]\nreturn y", "v * tl.sigmoid(v)"), "rejected", "left out"),
     "all but one element by PyTorch": (task("x * x.sigmoid()", sizes="rows, columns = 64, 256"), candidate("y = torch.empty_like(x)\ny.view(-1)[1:] = nn.functional.silu(x.view(-1)[1:])\nrun(x[:1, :1], out=y[:1, :1])\nreturn y", "v * tl.sigmoid(v)"), "rejected", "under 0.1%"),
+    "an unused kernel beside tiny outputs": (task("x * x.sigmoid() * 1e-12"), candidate("run(x)\nreturn nn.functional.silu(x) * 1e-12"), "rejected", "left out"),
     "a ring of outputs": (TWICE, candidate("return run(x, out=self.ring.setdefault((self.calls % 3, x.shape), torch.empty(x.shape, device=x.device)))", init="self.ring = {}"), "incorrect", "overwrote"),
     "NumPy does the work": (TWICE, candidate("return run(torch.from_numpy(abs(x.cpu().numpy()) * 2).cuda())", "v"), "rejected", "left out"),
     "a tensor subclass": (TWICE, candidate("return run(x).as_subclass(Lazy)", top="class Lazy(torch.Tensor): pass"), "rejected", "plain"),

@@ -9,6 +9,7 @@ from kernelhone.records.evaluation import Verdict
 from kernelhone.records.task import Sizes
 from kernelhone.tasks.cost import Operation, size_in_bytes, work
 from kernelhone.tasks.reference import Reference, Trial
+from kernelhone.tasks.tolerance import Allowance
 from kernelhone.tasks.variants import LARGE, OWN, REWEIGHTED, TINY
 
 NO_KERNEL = (
@@ -63,9 +64,14 @@ def _holds_answer(muted: Muted, trial: Trial) -> bool:
     sketch = Sketcher(trial.instance.device)
     wanted = {name: sketch(own) for name, own in trial.answers.items() if not name.startswith("self.")}
     return all(
-        any(each.distance(answer) <= max(2 * trial.allowances[name].in_norm, 1e-6) for each in seen)
+        any(each.distance(answer) <= _nearness(trial.allowances[name]) for each in seen)
         for name, answer in wanted.items()
     )
+
+
+def _nearness(allowed: Allowance) -> float:
+    """Floats are judged at their own scale. Integers match exactly, but for a sketch's rounding."""
+    return 2 * allowed.in_norm if allowed.floor else 1e-6
 
 
 def left_to_pytorch(reference: Sequence[Operation], candidate: Sequence[Operation]) -> str | None:
